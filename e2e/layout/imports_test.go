@@ -20,6 +20,19 @@ const (
 
 func under(pkg, prefix string) bool { return pkg == prefix || strings.HasPrefix(pkg, prefix+"/") }
 
+// mustExist fails if a rule names a folder of ours that has no Go code, since that rule could never fail.
+func mustExist(t *testing.T, folder string) {
+	t.Helper()
+	found := false
+	filepath.WalkDir(filepath.Join(root, folder), func(file string, _ fs.DirEntry, err error) error {
+		found = found || err == nil && strings.HasSuffix(file, ".go")
+		return err
+	})
+	if !found {
+		t.Errorf("a rule names %s, which does not exist", folder)
+	}
+}
+
 func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
 	envoy := []string{"github.com/envoyproxy", "github.com/cncf/xds"}
 	kubernetes := []string{"k8s.io", "sigs.k8s.io"}
@@ -39,6 +52,9 @@ func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
 			t.Errorf("%s: %v\n%s", cmd, err, output)
 		}
 		for _, prefix := range rule.forbidden {
+			if folder, ours := strings.CutPrefix(prefix, module); ours {
+				mustExist(t, folder)
+			}
 			if i := slices.IndexFunc(strings.Fields(string(output)), func(pkg string) bool { return under(pkg, prefix) }); i >= 0 {
 				t.Errorf("%s links %s, but %s", rule.pkg, strings.Fields(string(output))[i], rule.why)
 			}
@@ -79,6 +95,9 @@ func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
 		module + "e2e":           {"e2e"},
 		module + "internal/lab":  {"e2e", "bench", "internal/demo", "internal/command/demo"},
 	} {
+		for _, folder := range allowed {
+			mustExist(t, folder)
+		}
 		used := false
 		for imported, dirs := range found {
 			if !under(imported, pkg) {
@@ -98,8 +117,12 @@ func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
 }
 
 func TestUserTrafficNeverMeetsNetHTTP(t *testing.T) {
+	dataPath := []string{"internal/loop", "internal/http1", "internal/h2", "internal/link", "internal/proxy"}
+	for _, folder := range dataPath {
+		mustExist(t, folder)
+	}
 	for _, dir := range importers(t)["net/http"] {
-		if slices.Contains([]string{"internal/loop", "internal/http1", "internal/h2", "internal/link", "internal/proxy"}, dir) {
+		if slices.Contains(dataPath, dir) {
 			t.Errorf("%s imports net/http, which alters what it carries", dir)
 		}
 	}
