@@ -11,7 +11,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/outrigger/tools
 export PATH := $(TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-LDFLAGS = -X github.com/outrigger-mesh/outrigger/internal/cli.version=$(VERSION)
+LDFLAGS = -X github.com/outrigger-mesh/outrigger/internal/process/cli.version=$(VERSION)
 
 .DEFAULT_GOAL := build
 .PHONY: build clean help

@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/klog/v2"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/control"
-	"github.com/outrigger-mesh/outrigger/internal/logging"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 )
 
 func main() {

@@ -2,8 +2,8 @@
 package main
 
 import (
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/command/redirect"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 func main() { cli.Main(redirect.New()) }

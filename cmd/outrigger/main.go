@@ -4,13 +4,13 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/command/check"
 	"github.com/outrigger-mesh/outrigger/internal/command/demo"
 	"github.com/outrigger-mesh/outrigger/internal/command/inject"
 	"github.com/outrigger-mesh/outrigger/internal/command/inspect"
 	"github.com/outrigger-mesh/outrigger/internal/command/simulate"
 	"github.com/outrigger-mesh/outrigger/internal/command/token"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 func main() {

@@ -2,7 +2,7 @@
 package main
 
 import (
-	"github.com/outrigger-mesh/outrigger/internal/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar"
 )
 

@@ -3,7 +3,7 @@ package admin
 import (
 	"sync/atomic"
 
-	"github.com/outrigger-mesh/outrigger/internal/logging"
+	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/admin/api"
 	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/printable"
+	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 

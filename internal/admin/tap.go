@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/outrigger-mesh/outrigger/internal/printable"
+	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/admin/api"
 	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/logging"
 	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 const (

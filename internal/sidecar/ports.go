@@ -17,8 +17,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/health"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
 

@@ -19,10 +19,10 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/health"
-	"github.com/outrigger-mesh/outrigger/internal/logging"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/proxy"
 	"github.com/outrigger-mesh/outrigger/mtls"
 	"github.com/outrigger-mesh/outrigger/xdsclient"

@@ -20,9 +20,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 

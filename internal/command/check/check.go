@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 // New returns the command.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 // expect runs the command, and wants one line for each of lines, starting with it.

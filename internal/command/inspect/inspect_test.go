@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/cli"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
 func outrigger(t *testing.T, line string) (output string, status int) {

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/printable"
+	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 )
 
 const none = "-"

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/outrigger-mesh/outrigger/internal/printable"
+	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 )
 
 const (
