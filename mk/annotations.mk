@@ -1,3 +1,3 @@
 .PHONY: annotations-page
 annotations-page: ## write docs/annotations.md from the annotation table
-	go test ./internal/policy -run TestReferencePageIsCurrent -update
+	go test ./internal/contract/policy -run TestReferencePageIsCurrent -update

@@ -18,8 +18,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/ads"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/csds"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/loadreport"

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/authority"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/enroll"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
 

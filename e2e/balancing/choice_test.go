@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 )
 
 func TestRoundRobinTakesTurns(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/enroll"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 func TestATokenOpensOnlyItsOwnPodsPrivateResource(t *testing.T) {

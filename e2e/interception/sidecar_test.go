@@ -17,7 +17,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/intercept"
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 	"github.com/outrigger-mesh/outrigger/internal/testapp"
 )

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/link"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 	"github.com/outrigger-mesh/outrigger/internal/pkitest"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 	"github.com/outrigger-mesh/outrigger/internal/pkitest"
 )

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 )
 

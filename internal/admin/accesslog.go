@@ -3,8 +3,8 @@ package admin
 import (
 	"sync/atomic"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // AccessLog writes one line of JSON for each request while it is enabled.

@@ -1,6 +1,6 @@
 package admin
 
-import "github.com/outrigger-mesh/outrigger/internal/failure"
+import "github.com/outrigger-mesh/outrigger/internal/contract/failure"
 
 // advice is what to do about each failure. The manual's table of reasons is made from it.
 var advice = map[failure.Reason]string{

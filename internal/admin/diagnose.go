@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

@@ -15,12 +15,12 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 const redacted = "[redacted]"

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 )
 
 const everyRequest = "every request"

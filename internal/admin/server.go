@@ -14,10 +14,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 const (

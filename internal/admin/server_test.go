@@ -11,9 +11,9 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 func TestOtherWebPagesCanNeitherReadNorChangeAnything(t *testing.T) {

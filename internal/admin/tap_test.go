@@ -15,11 +15,11 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/time/rate"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 func TestCredentialsAreRedacted(t *testing.T) {

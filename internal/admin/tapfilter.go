@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // tapFilter selects requests; all of its parts must hold. The zero value selects every request.

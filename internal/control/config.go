@@ -12,7 +12,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/deploy/webhook"
 	"github.com/outrigger-mesh/outrigger/internal/authority"
 	"github.com/outrigger-mesh/outrigger/internal/authority/incluster"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // Config is the controller's command line.

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/crypto/cryptobyte"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/link"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 // Verdict is what the bytes so far say.

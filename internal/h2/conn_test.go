@@ -3,9 +3,9 @@ package h2
 import (
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/loop/looptest"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 func TestAConnectionThatIsOutOfStreamIDsTakesNoMoreAndCloses(t *testing.T) {

@@ -9,12 +9,12 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/net/http2"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/link"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
 	"github.com/outrigger-mesh/outrigger/internal/loop/looptest"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

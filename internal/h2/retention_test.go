@@ -5,9 +5,9 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/loop/looptest"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 func TestCancelledStreamsDoNotPileUpOnAConnectionThatHasNoCredit(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 var (

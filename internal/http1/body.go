@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 // maxChunkLine bounds a chunk's size line with its extensions, which are dropped.

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 	"github.com/outrigger-mesh/outrigger/internal/rawtcp"
 )
 

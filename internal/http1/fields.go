@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 var (

@@ -13,11 +13,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/http1"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
 	"github.com/outrigger-mesh/outrigger/internal/loop/looptest"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

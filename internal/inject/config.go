@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // imageTag is the chart's appVersion.

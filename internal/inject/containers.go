@@ -10,8 +10,8 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/health"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/health"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // rewriter sends a pod's probes and hooks through the sidecar. The kubelet has no mesh identity, so a strict

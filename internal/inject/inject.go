@@ -13,8 +13,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/health"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // The names of what injection adds.

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/health"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // outcome is a pod after its plan was applied by the API server's own patch library.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/http1"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 // ALPN is the name by which a TLS connection is recognised as a link.

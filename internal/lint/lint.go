@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // Severity says what becomes of an object that has a finding.

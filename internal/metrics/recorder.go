@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 const (

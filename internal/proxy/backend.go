@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/http1"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 const (

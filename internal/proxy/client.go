@@ -6,14 +6,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/http1"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 	"github.com/outrigger-mesh/outrigger/internal/rawtcp"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // client is a connection on which requests arrive: from the application, an unmeshed caller or a link.

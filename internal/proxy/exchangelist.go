@@ -1,6 +1,6 @@
 package proxy
 
-import "github.com/outrigger-mesh/outrigger/internal/message"
+import "github.com/outrigger-mesh/outrigger/internal/contract/message"
 
 const (
 	// exchangeWeight covers an exchange with its two streams, and fieldWeight a field's place in a head.

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // ListenWithoutCapture opens a loopback port whose connections count as captured on their way to

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 func TestAHashKeyMayNameAPseudoHeader(t *testing.T) {

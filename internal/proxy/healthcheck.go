@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/message"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 func TestRepliesWithNoBodyEndAtTheirHeadAndInterimOnesKeepTheirOrder(t *testing.T) {

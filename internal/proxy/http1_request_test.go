@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 func post(fields string) string { return "POST / HTTP/1.1\r\nHost: web\r\n" + fields + "\r\n\r\n" }

@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/link"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 const (

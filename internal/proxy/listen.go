@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // acceptor takes a connection, with the address that its client dialled.

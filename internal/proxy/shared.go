@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
 )

@@ -3,13 +3,13 @@ package proxy
 import (
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/detect"
-	"github.com/outrigger-mesh/outrigger/internal/failure"
 	"github.com/outrigger-mesh/outrigger/internal/h2"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 	"github.com/outrigger-mesh/outrigger/internal/rawtcp"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 const (

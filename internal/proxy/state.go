@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // explainPoll is how often Explain looks whether the control plane has answered.

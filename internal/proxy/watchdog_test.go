@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 func TestARequestLeavesAHandshakeThatGetsNoAnswer(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/report"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 func TestAnOpenRequestIsWeighedWhereverItsBulkIs(t *testing.T) {

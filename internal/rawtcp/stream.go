@@ -4,9 +4,9 @@ package rawtcp
 import (
 	"errors"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/loop"
-	"github.com/outrigger-mesh/outrigger/internal/message"
 )
 
 // Stream is a socket whose two byte streams are the bodies of an Opaque request and its reply.

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/enroll"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 

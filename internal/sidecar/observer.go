@@ -6,8 +6,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 // Events beyond these are logged at the debug level only.

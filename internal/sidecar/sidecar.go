@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/health"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"

@@ -20,10 +20,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
-	"github.com/outrigger-mesh/outrigger/internal/report"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

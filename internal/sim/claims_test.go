@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // The tests in this file are the claims of docs/balancing.md. By default they run once on a quarter of

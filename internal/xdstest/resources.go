@@ -23,7 +23,7 @@ import (
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/retry/host/previous_hosts/v3"
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 )
 
 // Pieces of JSON that fixtures share.

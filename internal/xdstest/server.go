@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 )
 
 // InBothVariants runs a parallel test for each protocol variant, with the server_features that select it.

@@ -13,9 +13,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/outrigger-mesh/outrigger/internal/command/input"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/inject"
 	"github.com/outrigger-mesh/outrigger/internal/manifest"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 type written struct {

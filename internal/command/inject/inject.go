@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outrigger-mesh/outrigger/internal/command/input"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/inject"
 	"github.com/outrigger-mesh/outrigger/internal/lint"
 	"github.com/outrigger-mesh/outrigger/internal/manifest"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 	"github.com/outrigger-mesh/outrigger/internal/splice"
 )
 

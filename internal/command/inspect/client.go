@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 )
 
 // maxRecordBytes is far above what a sidecar sends, even with every byte escaped.

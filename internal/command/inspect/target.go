@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // completionTimeout keeps the Tab key from hanging on a cluster that does not answer.

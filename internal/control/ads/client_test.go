@@ -22,10 +22,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	"github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
 	"github.com/outrigger-mesh/outrigger/internal/control/resource"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

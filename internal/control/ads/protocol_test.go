@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	. "github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 func listenerIn(t *testing.T, response *discoveryv3.DeltaDiscoveryResponse) xdswire.Listener {

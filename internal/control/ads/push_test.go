@@ -10,9 +10,9 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/codes"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	. "github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
 	"github.com/outrigger-mesh/outrigger/internal/control/resource"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 // webOf returns the Service with pods 1 to n.

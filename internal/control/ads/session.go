@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/control/resource"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 // These bound what one stream can make the controller hold.

@@ -12,9 +12,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	"github.com/outrigger-mesh/outrigger/internal/manifest"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 const (

@@ -20,10 +20,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	"github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

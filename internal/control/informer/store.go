@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
 )
 
 // store passes one reflector's findings to the model. Only that reflector's goroutine calls it.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // Family is an IP version.

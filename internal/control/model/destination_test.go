@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	. "github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
 )
 
 func destination(m *model.Model, address string) (d model.Destination) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // Kind is a kind of object, spelt as Kubernetes does.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	. "github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
 )
 
 func self(m *model.Model, n int) (self *mesh.Self) {

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 func cluster(view *model.View, name string) proto.Message {

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 // A route, its cluster and its assignment share a name, which says all that is needed to build them:

@@ -9,10 +9,10 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
 	. "github.com/outrigger-mesh/outrigger/internal/control/model/modeltest"
 	"github.com/outrigger-mesh/outrigger/internal/control/resource"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 )
 
 const webName = "service/default/web/80"

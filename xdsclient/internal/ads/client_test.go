@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/loadreport"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/store"

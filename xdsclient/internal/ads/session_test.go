@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/xdstest"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/store"

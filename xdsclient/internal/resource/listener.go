@@ -10,8 +10,8 @@ import (
 	managerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 )
 
 // Listener is where the configuration of a dialled address starts.

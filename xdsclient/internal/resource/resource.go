@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/provider"
 )
 

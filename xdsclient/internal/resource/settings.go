@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 const off = "off"

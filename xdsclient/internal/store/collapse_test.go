@@ -7,8 +7,8 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/xdstest"
-	"github.com/outrigger-mesh/outrigger/internal/xdswire"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 )
 

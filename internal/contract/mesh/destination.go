@@ -6,7 +6,7 @@ import (
 	"crypto/tls"
 	"net/netip"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

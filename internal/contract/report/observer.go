@@ -5,9 +5,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 // Observer hears of everything that the data path does. Every call comes from the data path's one

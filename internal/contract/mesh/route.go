@@ -3,7 +3,7 @@ package mesh
 import (
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // VirtualHost is the routes for some authorities.

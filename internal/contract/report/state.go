@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/failure"
-	"github.com/outrigger-mesh/outrigger/internal/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

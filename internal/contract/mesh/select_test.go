@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 func get(target string, namesAndValues ...string) *message.Head {

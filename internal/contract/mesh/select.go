@@ -4,7 +4,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 // Select returns the first route that matches a request, or nil. A TCP connection has nothing to

@@ -13,7 +13,7 @@ import (
 var update = flag.Bool("update", false, "write docs/annotations.md instead of checking it")
 
 func TestReferencePageIsCurrent(t *testing.T) {
-	const page = "../../docs/annotations.md"
+	const page = "../../../docs/annotations.md"
 	groups := map[Group][]Definition{}
 	var closed []Setting
 	for _, d := range table {

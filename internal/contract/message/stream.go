@@ -1,6 +1,6 @@
 package message
 
-import "github.com/outrigger-mesh/outrigger/internal/failure"
+import "github.com/outrigger-mesh/outrigger/internal/contract/failure"
 
 // ReplayBytes is how much of a request's body is kept so that it can be sent again.
 const ReplayBytes = 64 << 10

@@ -3,7 +3,7 @@ package mesh
 import (
 	"net/netip"
 
-	"github.com/outrigger-mesh/outrigger/internal/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
