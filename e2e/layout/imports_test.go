@@ -42,7 +42,7 @@ func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
 	}{
 		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/control", module + "internal/lab"}, kubernetes...)},
 		{"cmd/init", "it only runs iptables", slices.Concat(kubernetes, envoy, []string{"google.golang.org/grpc"})},
-		{"internal/proxy", "it takes validated structs", slices.Concat(envoy, kubernetes, []string{module + "xdsclient"})},
+		{"internal/dataplane", "it takes validated structs", slices.Concat(envoy, kubernetes, []string{module + "xdsclient"})},
 		{"lb", "it knows no protocol", slices.Concat(envoy, []string{"net/http", "google.golang.org", "golang.org/x/net", module + "internal/contract/message"})},
 		{"intercept", "it stands alone", []string{module + "internal"}},
 	} {
@@ -90,7 +90,7 @@ func importers(t *testing.T) map[string][]string {
 func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
 	found := importers(t)
 	for pkg, allowed := range map[string][]string{
-		"golang.org/x/net/http2": {"internal/h2"},
+		"golang.org/x/net/http2": {"internal/dataplane/codec/h2"},
 		"github.com/coreos":      {"intercept"},
 		module + "e2e":           {"e2e"},
 		module + "internal/lab":  {"e2e", "bench", "internal/demo", "internal/command/demo"},
@@ -117,7 +117,7 @@ func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
 }
 
 func TestUserTrafficNeverMeetsNetHTTP(t *testing.T) {
-	dataPath := []string{"internal/loop", "internal/http1", "internal/h2", "internal/link", "internal/proxy"}
+	dataPath := []string{"internal/dataplane/loop", "internal/dataplane/codec/http1", "internal/dataplane/codec/h2", "internal/dataplane/codec/link", "internal/dataplane"}
 	for _, folder := range dataPath {
 		mustExist(t, folder)
 	}

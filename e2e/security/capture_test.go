@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/link"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
 	"github.com/outrigger-mesh/outrigger/internal/pkitest"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/internal/link"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
 	"github.com/outrigger-mesh/outrigger/internal/pkitest"
 )
 

@@ -19,11 +19,11 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane"
 	"github.com/outrigger-mesh/outrigger/internal/health"
 	"github.com/outrigger-mesh/outrigger/internal/metrics"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
-	"github.com/outrigger-mesh/outrigger/internal/proxy"
 	"github.com/outrigger-mesh/outrigger/mtls"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
@@ -43,7 +43,7 @@ type sidecar struct {
 	discovery *xdsclient.Client
 	// credentials is nil without mutual TLS.
 	credentials *mtls.Credentials
-	proxy       *proxy.Proxy
+	proxy       *dataplane.Proxy
 	observer    *observer
 	sink        *sink
 
@@ -100,7 +100,7 @@ func (s *sidecar) assemble() error {
 
 	limits := readLimits()
 	s.process = append(s.process, limits.settings()...)
-	options := proxy.Options{
+	options := dataplane.Options{
 		Log: s.log.Named("proxy"), Observer: s.observer, Discovery: s.discovery, SocketMark: c.socketMark,
 		BufferBudget: limits.bufferBudget(), OnKernelBytes: limits.leaveToKernel,
 	}
@@ -112,7 +112,7 @@ func (s *sidecar) assemble() error {
 		s.credentials = mtls.New(source, mtls.Options{Log: s.log.Named("mtls"), OnRootsChange: func() { s.proxy.RootsChanged() }})
 		options.Credentials = s.credentials
 	}
-	if s.proxy, err = proxy.New(options); err != nil {
+	if s.proxy, err = dataplane.New(options); err != nil {
 		return err
 	}
 	s.sink = &sink{

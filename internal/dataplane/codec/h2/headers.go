@@ -1,0 +1,170 @@
+package h2
+
+import (
+	"errors"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+)
+
+const (
+	// maxBlockBytes leaves room to read past a head that is too large, and so to answer it with 431.
+	maxBlockBytes = 4 * message.MaxHeadBytes
+	// maxBlockFrames also stops CONTINUATION frames that are empty.
+	maxBlockFrames = 1024
+)
+
+// Dialect encodes and decodes header blocks. One belongs to one connection, and sees every block in order.
+// A decoding error resets only the stream, unless it is ErrCompression or ErrExpanding.
+type Dialect interface {
+	AppendHead(out []byte, head *message.Head) []byte
+	AppendTrailers(out []byte, fields []message.Field) []byte
+	DecodeRequest(space *message.Space, block []byte) (*message.Head, error)
+	DecodeReply(space *message.Space, block []byte, request *message.Head) (*message.Head, error)
+	DecodeTrailers(block []byte) ([]message.Field, error)
+	// LimitTable applies the peer's SETTINGS_HEADER_TABLE_SIZE.
+	LimitTable(size uint32)
+}
+
+// LinkDialect is the Dialect between two sidecars, where a stream ends with its reason and not a reset.
+type LinkDialect interface {
+	Dialect
+	AppendFailure(out []byte, why failure.Failure) []byte
+	DecodeFailure(payload []byte) failure.Failure
+}
+
+// Errors of a Dialect that have a treatment of their own.
+var (
+	ErrCompression = errors.New("a header block cannot be decoded")
+	ErrExpanding   = errors.New("a header block expands far beyond the limit")
+)
+
+// headerBlock is a block whose last CONTINUATION has not come.
+type headerBlock struct {
+	stream    uint32
+	endStream bool
+	frames    int
+	bytes     []byte
+	stall     loop.Stall
+}
+
+func (c *Conn) dropBlock() {
+	c.loop.Buffers.Charge(-len(c.block.bytes))
+	c.loop.Unstalled(&c.block.stall)
+	c.block = headerBlock{}
+}
+
+func (c *Conn) receiveFragment(f *frame) *connError {
+	b, fragment := &c.block, f.payload
+	if f.kind == frameHeaders {
+		var err *connError
+		if fragment, err = f.content(); err != nil {
+			return err
+		}
+		b.stream, b.endStream = f.stream, f.flags&flagEndStream != 0
+	} else if b.stream == 0 {
+		return protocolError("CONTINUATION without HEADERS")
+	}
+	last := f.flags&flagEndHeaders != 0
+	if !last || b.frames > 0 {
+		b.bytes = append(b.bytes, fragment...)
+		c.loop.Buffers.Charge(len(fragment))
+		c.loop.Stalled(&b.stall, c.socket)
+		if b.frames++; b.frames > maxBlockFrames || len(b.bytes) > maxBlockBytes {
+			return &connError{codeEnhanceYourCalm, "a header block does not end"}
+		}
+		fragment = b.bytes
+	}
+	if !last {
+		if !c.headTimer.Pending() {
+			c.startHeadTimer()
+		}
+		return nil
+	}
+	c.headTimer.Stop()
+	end := b.endStream
+	c.dropBlock()
+	return c.receiveBlock(f.stream, fragment, end)
+}
+
+func fatal(err error) *connError {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrCompression):
+		return &connError{codeCompression, err.Error()}
+	case errors.Is(err, ErrExpanding):
+		return &connError{codeEnhanceYourCalm, err.Error()}
+	}
+	return nil
+}
+
+func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
+	if c.server != nil && id > c.lastStream && id%2 == 1 {
+		return c.receiveRequest(id, block, end)
+	}
+	s, connErr := c.lookUp(id)
+	if connErr != nil {
+		return connErr
+	}
+	if s != nil && !s.gotHead {
+		head, err := c.dialect.DecodeReply(&s.space, block, s.request)
+		if fatal(err) == nil {
+			s.receiveReply(head, err, end)
+		}
+		return fatal(err)
+	}
+	// Also for a stream that has closed, so that the compression table stays in step.
+	fields, err := c.dialect.DecodeTrailers(block)
+	if s != nil && fatal(err) == nil {
+		s.receiveTrailers(fields, err, end)
+	}
+	return fatal(err)
+}
+
+func (c *Conn) receiveRequest(id uint32, block []byte, end bool) *connError {
+	s := c.spares.Take()
+	head, err := c.dialect.DecodeRequest(&s.space, block)
+	if connErr := fatal(err); connErr != nil {
+		return connErr
+	}
+	if err == nil && end && head.Length > 0 {
+		err = errLength
+	}
+	c.lastStream = id
+	switch {
+	case id > c.lastAccepted:
+		return nil
+	case len(c.streams) >= MaxStreams:
+		if c.owner.Limited != nil {
+			c.owner.Limited(false)
+		}
+		c.writeNumber(frameReset, id, codeRefusedStream)
+	case err != nil:
+		c.add(s, id).reject(err, end)
+		if connErr := c.wastedStream(); connErr != nil {
+			return connErr
+		}
+	default:
+		head.WireBytes = int32(len(block))
+		c.add(s, id).serve(head, end)
+	}
+	return c.provoked()
+}
+
+func (s *Stream) reject(err error, end bool) {
+	c := s.conn
+	why := failure.Failure{Reason: failure.BadRequest, Progress: failure.Sent, Detail: err.Error(), Code: codeProtocol, HasCode: true}
+	if errors.Is(err, message.ErrHeadTooLarge) {
+		why.Reason = failure.HeadTooLarge
+	}
+	c.server.Rejected(message.HTTP2, why)
+	s.gotHead, s.gotEnd = true, end
+	if c.link != nil {
+		why.HasCode = false
+	} else if why.Reason == failure.HeadTooLarge {
+		message.Refuse(s, &message.Head{Version: message.HTTP2}, why)
+	}
+	s.Close(why)
+}

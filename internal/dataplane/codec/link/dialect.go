@@ -1,0 +1,179 @@
+// Package link is the protocol between two sidecars: HTTP/2's frames, with heads of any HTTP version
+// and with reasons in place of resets. Released sidecars depend on every byte; docs/link.md is the reference.
+package link
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/h2"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/http1"
+)
+
+// ALPN is the name by which a TLS connection is recognised as a link.
+const ALPN = "outrigger/1"
+
+const (
+	flagInsist    = 1 << 0
+	flagRefusable = 1 << 1
+	flagProbe     = 1 << 2
+	flagSensitive = 1 << 0
+	flagHasCode   = 1 << 0
+	// maxFields leaves room for HTTP/2's cookie pieces, and for what routes add.
+	maxFields = 8192
+	// maxDetail keeps a failure within one frame.
+	maxDetail = 1024
+)
+
+var errMalformed = errors.New("malformed head on the link")
+
+// Dialect implements h2.LinkDialect. Heads are not compressed: copying costs less than HPACK, and
+// the requests of different clients share no table.
+type Dialect struct{ trailers message.Space }
+
+var _ h2.LinkDialect = &Dialect{}
+
+// LimitTable implements h2.Dialect.
+func (*Dialect) LimitTable(uint32) {}
+
+// AppendHead implements h2.Dialect.
+func (d *Dialect) AppendHead(out []byte, head *message.Head) []byte {
+	terms := &head.Terms
+	flags := flagIf(terms.Insist, flagInsist) | flagIf(terms.Refusable, flagRefusable) | flagIf(terms.Probe, flagProbe)
+	out = append(out, byte(head.Version), flags)
+	out = appendNumber(out, uint64(terms.Load))
+	if head.Status != 0 {
+		out = appendText(appendNumber(out, uint64(head.Status)), head.Phrase)
+	} else {
+		for _, text := range [...]string{terms.PodUID, head.Method, head.Target, head.Scheme, head.Authority} {
+			out = appendText(out, text)
+		}
+	}
+	return d.AppendTrailers(out, head.Fields)
+}
+
+// AppendTrailers implements h2.Dialect.
+func (*Dialect) AppendTrailers(out []byte, fields []message.Field) []byte {
+	out = appendNumber(out, uint64(len(fields)))
+	for i := range fields {
+		f := &fields[i]
+		out = appendText(appendText(append(out, flagIf(f.Sensitive, flagSensitive)), f.Name), f.Value)
+	}
+	return out
+}
+
+func (r *reader) start() (message.Version, message.Terms) {
+	version, flags := message.Version(r.byte()), r.byte()
+	return version, message.Terms{
+		Insist: flags&flagInsist != 0, Refusable: flags&flagRefusable != 0, Probe: flags&flagProbe != 0, Load: r.number(),
+	}
+}
+
+// head reads the fields into a new head, leaving a place for the caller's identity if asked to.
+func (r *reader) head(space *message.Space, spare int) *message.Head {
+	count := int(r.number())
+	if count > min(maxFields, len(r.rest)) {
+		r.failed, count = true, 0
+	}
+	head := space.NewHead(count + spare)
+	for range count {
+		head.Fields = append(head.Fields, message.Field{Sensitive: r.byte()&flagSensitive != 0, Name: r.text(), Value: r.text()})
+	}
+	return head
+}
+
+func validFields(fields []message.Field) bool {
+	return !slices.ContainsFunc(fields, func(f message.Field) bool {
+		return !message.ValidToken(f.Name) || !message.ValidValue(f.Value)
+	})
+}
+
+// DecodeRequest implements h2.Dialect. It checks the head as if a client had sent it: a caller's
+// certificate says who it is, not that it runs our code.
+func (*Dialect) DecodeRequest(space *message.Space, block []byte) (*message.Head, error) {
+	r := reader{rest: string(block)}
+	version, terms := r.start()
+	terms.PodUID = r.text()
+	method, target, scheme, authority := r.text(), r.text(), r.text(), r.text()
+	head := r.head(space, 1)
+	head.Version, head.Terms = version, terms
+	switch {
+	case r.failed:
+	case version == message.Opaque:
+		if head.Fields = nil; !terms.Probe {
+			head.Length = message.UnknownLength
+		}
+		return head, nil
+	case version == message.HTTP2:
+		head.Method, head.Target, head.Scheme, head.Authority = method, target, scheme, authority
+		return head, h2.PrepareRequest(head)
+	case version < message.HTTP2 && message.ValidToken(method) && message.ValidTarget(target) && validFields(head.Fields):
+		head.Method, head.Target = method, target
+		_, err := http1.PrepareRequest(head)
+		return head, err
+	}
+	return nil, errMalformed
+}
+
+// DecodeReply implements h2.Dialect.
+func (*Dialect) DecodeReply(space *message.Space, block []byte, request *message.Head) (*message.Head, error) {
+	r := reader{rest: string(block)}
+	version, terms := r.start()
+	status, phrase := int(r.number()), r.text()
+	head := r.head(space, 0)
+	head.Version, head.Terms, head.Status, head.Phrase = version, terms, status, phrase
+	switch {
+	case r.failed || status < 100 || status > 999:
+	case request.Version == message.Opaque:
+		return Connected(terms), nil
+	case request.Version == message.HTTP2:
+		head.Version = message.HTTP2
+		return head, h2.PrepareReply(head, request)
+	case (version == message.HTTP10 || version == message.HTTP11) && message.ValidValue(phrase) && validFields(head.Fields):
+		_, _, err := http1.PrepareReply(head, request)
+		return head, err
+	}
+	return nil, errMalformed
+}
+
+// Connected returns the reply to an Opaque request, which says that the application took the connection.
+func Connected(terms message.Terms) *message.Head {
+	return &message.Head{Version: message.Opaque, Status: 200, Tunnel: true, Length: message.UnknownLength, Terms: terms}
+}
+
+// DecodeTrailers implements h2.Dialect.
+func (d *Dialect) DecodeTrailers(block []byte) ([]message.Field, error) {
+	r := reader{rest: string(block)}
+	head := r.head(&d.trailers, 0)
+	if r.failed || !validFields(head.Fields) {
+		return nil, errMalformed
+	}
+	return http1.PrepareTrailers(head.Fields), nil
+}
+
+// AppendFailure implements h2.LinkDialect.
+func (*Dialect) AppendFailure(out []byte, why failure.Failure) []byte {
+	out = append(out, byte(why.Reason), byte(why.Progress), flagIf(why.HasCode, flagHasCode))
+	out = appendNumber(appendNumber(out, uint64(why.Load)), uint64(why.Code))
+	return appendText(out, why.Detail[:min(len(why.Detail), maxDetail)])
+}
+
+// DecodeFailure implements h2.LinkDialect. What it cannot understand never counts as unprocessed.
+func (*Dialect) DecodeFailure(payload []byte) failure.Failure {
+	r := reader{rest: string(payload)}
+	why := failure.Failure{
+		Reason: failure.Reason(r.byte()), Progress: failure.Progress(r.byte()), HasCode: r.byte()&flagHasCode != 0,
+		Load: r.number(), Code: uint32(r.wideNumber()), Detail: r.text(),
+	}
+	if r.failed || why.Progress > failure.ReplyBegun || why.Reason == failure.None {
+		why.Progress = failure.Sent
+	}
+	if !why.Reason.Known() || why.Reason == failure.None {
+		if why.Reason = failure.BackendReset; why.Progress.Unprocessed() {
+			why.Reason = failure.Refused
+		}
+	}
+	return why
+}
