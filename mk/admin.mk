@@ -1,7 +1,7 @@
 .PHONY: docs admin-test-tools screenshots
 
 docs: annotations-page ## Write the generated parts of the manual
-	go test ./internal/metrics ./internal/admin -run TestTheManual -update
+	go test ./internal/sidecar/telemetry ./internal/sidecar/admin -run TestTheManual -update
 
 # Debian 12 has promtool only in the package of the Prometheus server, which would start if it were installed.
 UNPACKED := $(TOOLS)-debian

@@ -15,26 +15,26 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/health"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 )
 
 // rewriter sends a pod's probes and hooks through the sidecar. The kubelet has no mesh identity, so a strict
 // port would refuse it, and the redirect would make any TCP probe succeed.
 type rewriter struct {
 	patch   *Patch
-	probes  health.Probes
+	probes  kubelet.Probes
 	skipped policy.Ports
 	hookKey string
 }
 
 // rewriteHandlers returns the probes that the sidecar has to run.
-func (plan *Plan) rewriteHandlers(pod *Pod, skipped policy.Ports) health.Probes {
-	r := rewriter{patch: &plan.Patch, probes: health.Probes{}, skipped: skipped, hookKey: hookKey(pod)}
+func (plan *Plan) rewriteHandlers(pod *Pod, skipped policy.Ports) kubelet.Probes {
+	r := rewriter{patch: &plan.Patch, probes: kubelet.Probes{}, skipped: skipped, hookKey: hookKey(pod)}
 	for path, c := range pod.userContainers() {
 		start := r
 		if pod.startsBeforeSidecar(c) {
 			// The kubelet starts the sidecar only once these have passed, so their changes are thrown away.
-			start.patch, start.probes = &Patch{}, health.Probes{}
+			start.patch, start.probes = &Patch{}, kubelet.Probes{}
 		}
 		start.probe(path, c, "startup", c.StartupProbe)
 		r.probe(path, c, "readiness", c.ReadinessProbe)
@@ -64,18 +64,18 @@ func (r rewriter) probe(container Path, c *corev1.Container, kind string, probe 
 	if probe == nil {
 		return
 	}
-	at, route := container.To(kind+"Probe"), health.ProbePrefix+c.Name+"/"+kind
-	run := health.Probe{TimeoutSeconds: max(probe.TimeoutSeconds, 1)}
+	at, route := container.To(kind+"Probe"), kubelet.ProbePrefix+c.Name+"/"+kind
+	run := kubelet.Probe{TimeoutSeconds: max(probe.TimeoutSeconds, 1)}
 	var field string
 	var captured bool
 	switch {
 	case probe.HTTPGet != nil:
 		r.httpGet(at.To("httpGet"), c, probe.HTTPGet, route, run)
 	case probe.TCPSocket != nil:
-		field, run.Protocol = "tcpSocket", health.TCP
+		field, run.Protocol = "tcpSocket", kubelet.TCP
 		run.Port, captured = r.capturedPort(c, probe.TCPSocket.Host, probe.TCPSocket.Port)
 	case probe.GRPC != nil:
-		field, run.Protocol = "grpc", health.GRPC
+		field, run.Protocol = "grpc", kubelet.GRPC
 		run.Port, captured = r.capturedPort(c, "", intstr.FromInt32(probe.GRPC.Port))
 		if probe.GRPC.Service != nil {
 			run.Service = *probe.GRPC.Service
@@ -90,25 +90,25 @@ func (r rewriter) probe(container Path, c *corev1.Container, kind string, probe 
 
 func (r rewriter) hook(container Path, c *corev1.Container, kind string, hook *corev1.LifecycleHandler) {
 	if hook != nil && hook.HTTPGet != nil {
-		route := health.ProbePrefix + c.Name + "/" + kind + "/" + r.hookKey
-		r.httpGet(container.To("lifecycle", kind, "httpGet"), c, hook.HTTPGet, route, health.Probe{Hook: true})
+		route := kubelet.ProbePrefix + c.Name + "/" + kind + "/" + r.hookKey
+		r.httpGet(container.To("lifecycle", kind, "httpGet"), c, hook.HTTPGet, route, kubelet.Probe{Hook: true})
 	}
 }
 
-func (r rewriter) httpGet(at Path, c *corev1.Container, get *corev1.HTTPGetAction, route string, run health.Probe) {
+func (r rewriter) httpGet(at Path, c *corev1.Container, get *corev1.HTTPGetAction, route string, run kubelet.Probe) {
 	port, captured := r.capturedPort(c, get.Host, get.Port)
 	if !captured {
 		return
 	}
-	run.Protocol, run.Port, run.Path = health.HTTP, port, get.Path
+	run.Protocol, run.Port, run.Path = kubelet.HTTP, port, get.Path
 	r.patch.add(at.To("path"), route)
 	r.patch.add(at.To("port"), intercept.HealthPort)
 	if strings.EqualFold(string(get.Scheme), string(corev1.URISchemeHTTPS)) {
-		run.Protocol = health.HTTPS
+		run.Protocol = kubelet.HTTPS
 		r.patch.add(at.To("scheme"), corev1.URISchemeHTTP)
 	}
 	for _, header := range get.HTTPHeaders {
-		run.Headers = append(run.Headers, health.Header(header))
+		run.Headers = append(run.Headers, kubelet.Header(header))
 	}
 	if len(run.Headers) > 0 {
 		r.patch.remove(at.To("httpHeaders"))
@@ -141,7 +141,7 @@ func addWaitingHooks(patch *Patch, pod *Pod) {
 	if pod.Spec.TerminationGracePeriodSeconds != nil {
 		seconds = min(max(*pod.Spec.TerminationGracePeriodSeconds, 0), math.MaxInt32)
 	}
-	wait := &corev1.LifecycleHandler{HTTPGet: viaSidecar(health.DrainedHookPath(time.Duration(seconds) * time.Second))}
+	wait := &corev1.LifecycleHandler{HTTPGet: viaSidecar(kubelet.DrainedHookPath(time.Duration(seconds) * time.Second))}
 	for i, c := range pod.Spec.Containers {
 		switch at := (Path{"spec", "containers", strconv.Itoa(i), "lifecycle"}); {
 		case c.Lifecycle == nil:

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/health"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 )
 
 // The names of what injection adds.
@@ -128,7 +128,7 @@ func (c *Config) annotate(patch *Patch, pod *Pod, layers []policy.Layer) {
 	patch.addEntries(Path{"metadata", "annotations"}, len(own), added)
 }
 
-func (c *Config) addContainers(patch *Patch, pod *Pod, fixed policy.Fixed, probes health.Probes) {
+func (c *Config) addContainers(patch *Patch, pod *Pod, fixed policy.Fixed, probes kubelet.Probes) {
 	list := Path{"spec", "initContainers"}
 	ours := []corev1.Container{c.initContainer(fixed), c.sidecarContainer(fixed, probes)}
 	if len(pod.Spec.InitContainers) == 0 {
@@ -150,7 +150,7 @@ func (c *Config) addContainers(patch *Patch, pod *Pod, fixed policy.Fixed, probe
 
 // update keeps the containers of an injected pod in step with its annotations and probes. It replaces no
 // container, since the API server and other webhooks may have filled in fields of their own.
-func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added health.Probes) error {
+func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added kubelet.Probes) error {
 	containerPath := func(name string) Path { return Path{"spec", "initContainers", strconv.Itoa(pod.initIndex(name))} }
 	if args := initArgs(fixed); !slices.Equal(args, pod.Spec.InitContainers[pod.initIndex(InitName)].Args) {
 		plan.Patch.add(containerPath(InitName).To("args"), args)
@@ -166,7 +166,7 @@ func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added health.Probes) erro
 		appendItems(&plan.Patch, envPath, len(env), corev1.EnvVar{Name: probesVariable, Value: added.String()})
 		return nil
 	}
-	earlier, err := health.ParseProbes(env[i].Value)
+	earlier, err := kubelet.ParseProbes(env[i].Value)
 	if err != nil {
 		return fmt.Errorf("container %s: %s: %w", SidecarName, probesVariable, err)
 	}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/health"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 )
 
 // outcome is a pod after its plan was applied by the API server's own patch library.
@@ -76,9 +76,9 @@ func (o outcome) env(name string) string {
 	return ""
 }
 
-func (o outcome) probes(t *testing.T) health.Probes {
+func (o outcome) probes(t *testing.T) kubelet.Probes {
 	t.Helper()
-	probes, err := health.ParseProbes(o.env(probesVariable))
+	probes, err := kubelet.ParseProbes(o.env(probesVariable))
 	must(t, err)
 	return probes
 }
@@ -93,7 +93,7 @@ func TestOurContainersStartBeforeTheUsers(t *testing.T) {
 	}
 	expect(t, "init containers", order, []string{InitName, SidecarName, "migrate"})
 	expect(t, "restart policy", *o.Sidecar().RestartPolicy, corev1.ContainerRestartPolicyAlways)
-	expect(t, "startup probe", o.Sidecar().StartupProbe.HTTPGet.Path, health.ReadyPath)
+	expect(t, "startup probe", o.Sidecar().StartupProbe.HTTPGet.Path, kubelet.ReadyPath)
 	expect(t, "volumes", []string{o.Spec.Volumes[0].Name, o.Spec.Volumes[1].Name}, []string{"data", volumeName})
 	expect(t, "annotations", o.Metadata.Annotations, map[string]string{policy.StatusAnnotation: "injected", defaultContainerAnnotation: "app"})
 	expect(t, "the UID that init exempts", o.Spec.InitContainers[0].Args, []string{fmt.Sprint("--proxy-uid=", intercept.DefaultProxyUID)})
@@ -135,11 +135,11 @@ func TestProbesAndHooksGoThroughTheSidecar(t *testing.T) {
 	o := meshed(t, probedPod)
 	app := o.Spec.Containers[0]
 	postStart := app.Lifecycle.PostStart.HTTPGet.Path
-	expect(t, "probes", o.probes(t), health.Probes{
-		"/probes/native/startup": {Protocol: health.GRPC, Port: 9090, Service: "db", TimeoutSeconds: 3},
-		"/probes/app/readiness":  {Protocol: health.HTTPS, Port: 8443, Path: "/up", Headers: []health.Header{{Name: "Host", Value: "h"}}, TimeoutSeconds: 1},
-		"/probes/app/liveness":   {Protocol: health.TCP, Port: 8443, TimeoutSeconds: 1},
-		postStart:                {Protocol: health.HTTP, Port: 80, Path: "/warm", Hook: true},
+	expect(t, "probes", o.probes(t), kubelet.Probes{
+		"/probes/native/startup": {Protocol: kubelet.GRPC, Port: 9090, Service: "db", TimeoutSeconds: 3},
+		"/probes/app/readiness":  {Protocol: kubelet.HTTPS, Port: 8443, Path: "/up", Headers: []kubelet.Header{{Name: "Host", Value: "h"}}, TimeoutSeconds: 1},
+		"/probes/app/liveness":   {Protocol: kubelet.TCP, Port: 8443, TimeoutSeconds: 1},
+		postStart:                {Protocol: kubelet.HTTP, Port: 80, Path: "/warm", Hook: true},
 	})
 	readiness := viaSidecar("/probes/app/readiness")
 	readiness.Scheme = corev1.URISchemeHTTP

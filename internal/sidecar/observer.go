@@ -5,9 +5,9 @@ import (
 	"go.uber.org/zap/zapcore"
 	"golang.org/x/time/rate"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 // Events beyond these are logged at the debug level only.
@@ -15,7 +15,7 @@ const eventsLoggedPerSecond, eventsLoggedAtOnce = 1, 50
 
 // observer hands what the data path reports to everything that wants it.
 type observer struct {
-	*metrics.Recorder
+	*telemetry.Recorder
 	log        *zap.Logger
 	journal    admin.Journal
 	taps       admin.Taps

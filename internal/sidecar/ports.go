@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
-	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
-	"github.com/outrigger-mesh/outrigger/internal/health"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
 
@@ -101,7 +101,7 @@ func (s *sidecar) adminServer(scrape http.Handler) *http.Server {
 }
 
 func (s *sidecar) healthServer(scrape http.Handler) *http.Server {
-	return &http.Server{Handler: health.New(health.Options{
+	return &http.Server{Handler: kubelet.New(kubelet.Options{
 		Log: s.log.Named("health"), Probes: s.probes, Dialer: s.dialer,
 		Blockers: s.blockers, Activity: s.proxy.Activity, Metrics: scrape,
 		Live: func(ctx context.Context) error {

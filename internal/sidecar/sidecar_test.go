@@ -19,11 +19,11 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,10 +8,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
-	"github.com/outrigger-mesh/outrigger/internal/admin"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 
@@ -114,8 +114,8 @@ func certificates(described []mtls.Certificate) []api.Certificate {
 	return converted
 }
 
-func (s *sidecar) sample(ctx context.Context) metrics.Sample {
-	sample := metrics.Sample{
+func (s *sidecar) sample(ctx context.Context) telemetry.Sample {
+	sample := telemetry.Sample{
 		Version: cli.Version(), Ready: len(s.blockers()) == 0, ControlPlane: s.controlPlane(), Certs: s.certs(),
 		DroppedLogLines: s.logSink.Dropped(), DroppedAccessLines: s.accessSink.Dropped(),
 	}

@@ -1,4 +1,4 @@
-package metrics
+package telemetry
 
 import (
 	"context"
@@ -61,7 +61,7 @@ func TestTheManualListsEveryMetric(t *testing.T) {
 	for _, m := range catalog {
 		fmt.Fprintf(&table, "| `%s` | %s | %s | %s |\n", m.name, m.kind, strings.Join(m.labels, ", "), m.help)
 	}
-	manual.Check(t, "../../docs/metrics.md", table.String())
+	manual.Check(t, "../../../docs/metrics.md", table.String())
 }
 
 func TestRequestsAreCountedByStatusAndOutcome(t *testing.T) {

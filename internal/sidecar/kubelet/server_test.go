@@ -1,4 +1,4 @@
-package health
+package kubelet
 
 import (
 	"context"

@@ -1,9 +1,9 @@
-// Package health serves the sidecar's kubelet-facing port: its own readiness and liveness, its metrics, the
+// Package kubelet serves the sidecar's kubelet-facing port: its own readiness and liveness, its metrics, the
 // application's probes and hooks as they were fixed at injection, and the preStop hook that waits for a drain.
 //
 // Anyone on the network can reach this port. So nothing here changes the sidecar's state, no request chooses
 // what is dialled, and all that comes back from the application is a status.
-package health
+package kubelet
 
 import (
 	"context"

@@ -20,7 +20,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -38,7 +38,7 @@ type fixture struct {
 	controlPlane api.ControlPlane
 	certs        api.Certs
 	blockers     []string
-	recorder     *metrics.Recorder
+	recorder     *telemetry.Recorder
 	journal      Journal
 	taps         Taps
 	level        zap.AtomicLevel
@@ -64,7 +64,7 @@ func newFixture() *fixture {
 		},
 		controlPlane: api.ControlPlane{Server: "controller:15012", Connected: true},
 		certs:        api.Certs{Source: "controller", Chain: []api.Certificate{{NotAfter: now.Add(time.Hour)}}},
-		recorder:     metrics.NewRecorder(),
+		recorder:     telemetry.NewRecorder(),
 		level:        zap.NewAtomicLevel(),
 	}
 }

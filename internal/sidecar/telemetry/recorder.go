@@ -1,6 +1,6 @@
-// Package metrics counts what the data path does, and serves the counts to Prometheus and to the
+// Package telemetry counts what the data path does, and serves the counts to Prometheus and to the
 // admin port. Counting a request allocates nothing and never waits for a reader.
-package metrics
+package telemetry
 
 import (
 	"cmp"

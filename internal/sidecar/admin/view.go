@@ -10,7 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -100,7 +100,7 @@ func viewBackend(b report.Backend, status lb.BackendStatus) api.Backend {
 		Connections: b.Connections, Requests: status.Requests, Failures: status.Failures,
 	}
 	if b.LastFailure.Reason != failure.None {
-		view.LastFailure = new(metrics.DescribeFailure(b.LastFailure, b.LastFailureTime))
+		view.LastFailure = new(telemetry.DescribeFailure(b.LastFailure, b.LastFailureTime))
 	}
 	return view
 }

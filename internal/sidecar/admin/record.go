@@ -7,7 +7,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 const (
@@ -30,12 +30,12 @@ func newRecord(r *report.Request) api.Record {
 		RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
 	}
 	if r.GRPCStatus >= 0 {
-		record.GRPCStatus = metrics.GRPCStatusName(r.GRPCStatus)
+		record.GRPCStatus = telemetry.GRPCStatusName(r.GRPCStatus)
 	}
 	for _, a := range r.Attempts {
 		attempt := api.Attempt{
 			Status: a.Status, Error: a.Failure.Reason.String(), Detail: clip(a.Failure.Detail), Seconds: a.Duration.Seconds(),
-			HandedBack: metrics.IsHandBack(a.Failure),
+			HandedBack: telemetry.IsHandBack(a.Failure),
 		}
 		if e := a.Endpoint; e != nil {
 			attempt.Address, attempt.Pod, attempt.Node, attempt.MTLS = e.Address, e.Pod, e.Node, e.Identity != ""

@@ -28,7 +28,7 @@ func TestTheManualHasAdviceForEveryReason(t *testing.T) {
 		fmt.Fprintf(&table, "| `%s` | %d | %s | %s%s. | %s |\n",
 			reason, reason.HTTPStatus(), reason.Side(), strings.ToUpper(meaning[:1]), meaning[1:], advice[reason])
 	}
-	manual.Check(t, "../../docs/troubleshooting.md", table.String())
+	manual.Check(t, "../../../docs/troubleshooting.md", table.String())
 }
 
 func TestEachFaultIsOneFindingThatNamesItsCause(t *testing.T) {

@@ -1,4 +1,4 @@
-package metrics
+package telemetry
 
 import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"

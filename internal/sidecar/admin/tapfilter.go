@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/metrics"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 // tapFilter selects requests; all of its parts must hold. The zero value selects every request.
@@ -126,7 +126,7 @@ func (f *tapFilter) matches(r *report.Request) bool {
 		(f.method == "" || strings.EqualFold(f.method, r.Head.Method)) &&
 		strings.HasPrefix(r.Head.Target, f.path) &&
 		(f.topStatus == 0 || f.leastStatus <= r.Status && r.Status <= f.topStatus) &&
-		(!f.errorsOnly || metrics.Failed(r)) &&
+		(!f.errorsOnly || telemetry.Failed(r)) &&
 		r.Duration >= f.slowerThan &&
 		(f.backend == peerFilter{} || slices.ContainsFunc(r.Attempts, f.triedBackend))
 }
