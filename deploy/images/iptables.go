@@ -4,7 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 
-	"github.com/outrigger-mesh/outrigger/internal/ocimage"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ocimage"
 )
 
 // addIptables copies this machine's iptables with both of its backends, since which one a node supports is only known there.

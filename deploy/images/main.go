@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/outrigger-mesh/outrigger/internal/ocimage"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ocimage"
 )
 
 // users gives each program the user that the Dockerfile gives it.

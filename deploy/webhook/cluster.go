@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/version"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 )
 
 // cluster is what injection has to know beyond the pod.

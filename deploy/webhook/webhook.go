@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
+	"github.com/outrigger-mesh/outrigger/deploy/webhook/internal/webhookcert"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
-	"github.com/outrigger-mesh/outrigger/internal/webhookcert"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 )
 
 const (

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -19,7 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/outrigger-mesh/outrigger/internal/ocimage"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ocimage"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/command/input"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 type written struct {

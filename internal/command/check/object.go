@@ -2,8 +2,8 @@ package check
 
 import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/lint"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/lint"
 )
 
 // object reports on one object. Its namespace is nil if that is not known; locate names the place of a path.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/command/input"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/lint"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
-	"github.com/outrigger-mesh/outrigger/internal/splice"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/lint"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest/edit"
 )
 
 // New returns the command.
@@ -41,7 +41,7 @@ standard error. It needs no cluster, so the flags must match how Outrigger is in
 			if err != nil {
 				return err
 			}
-			if data, err = splice.Apply(data, objects, patches); err != nil {
+			if data, err = edit.Apply(data, objects, patches); err != nil {
 				return err
 			}
 			r.report(cmd.ErrOrStderr())

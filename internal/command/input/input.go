@@ -5,8 +5,8 @@ import (
 	"io"
 	"os"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // Stdin is the argument that stands for standard input.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 const (

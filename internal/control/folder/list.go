@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // list returns the manifests in and below dir, by path; nil is one that cannot be examined. It follows links and

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/control/model"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // Cluster returns a model of a cluster that holds the documents.

@@ -1,4 +1,4 @@
-package splice
+package edit
 
 import (
 	"encoding/json"
@@ -9,8 +9,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // patched applies operations, each written as "a/b JSON" to add or "a/b" to remove, to the text's last object.

@@ -1,9 +1,9 @@
-// Package splice applies JSON patches to the objects of a YAML or JSON file by editing its text. All that a
+// Package edit applies JSON patches to the objects of a YAML or JSON file by editing its text. All that a
 // patch does not name stays byte for byte: comments, order, quoting, indentation, line ends and encoding.
 //
 // A patch is applied to a tree that has the object's aliases expanded. The written nodes are then compared
 // with that tree, and each difference becomes one edit. Last, the result is read again and must equal the tree.
-package splice
+package edit
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // Apply returns data with each of its objects, as manifest.Parse returned them, changed by the patch of the same index.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 )
 
 // Severity says what becomes of an object that has a finding.

@@ -311,7 +311,7 @@ func TestBadFlagsAreRefused(t *testing.T) {
 }
 
 func TestDefaultImagesAreTheCharts(t *testing.T) {
-	text, err := os.ReadFile("../../deploy/chart/Chart.yaml")
+	text, err := os.ReadFile("../../../deploy/chart/Chart.yaml")
 	must(t, err)
 	var chart struct{ AppVersion string }
 	must(t, yaml.Unmarshal(text, &chart))

@@ -1,4 +1,4 @@
-package splice
+package edit
 
 import (
 	"fmt"
@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 )
 
 const (

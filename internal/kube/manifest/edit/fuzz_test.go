@@ -1,11 +1,11 @@
-package splice
+package edit
 
 import (
 	"encoding/json"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/inject"
-	"github.com/outrigger-mesh/outrigger/internal/manifest"
+	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // FuzzApply looks for text that makes the editor panic or hang. Apply itself refuses a wrong result.
