@@ -8,7 +8,7 @@ SIMULATE := bin/outrigger simulate --set window=20 --seeds 5
 LIGHT := --workers 4 --load 20% --warmup 5s
 
 bench-balancing: build ## Check and print the simulated figures of docs/balancing.md (15 min)
-	go test ./internal/sim -count 1 -timeout 2h -reference -v
+	go test ./internal/ctl/sim -count 1 -timeout 2h -reference -v
 	$(SIMULATE) --compare hand-back=off --compare subsetting=rounds --compare subsetting=rendezvous
 	$(SIMULATE) --compare hand-back=off --workers 4 --load 90% --warmup 15s --duration 10s
 	$(SIMULATE) --compare hand-back=off --workers 4 --slow 20 --warmup 15s --duration 10s

@@ -4,12 +4,12 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/command/check"
-	"github.com/outrigger-mesh/outrigger/internal/command/demo"
-	"github.com/outrigger-mesh/outrigger/internal/command/inject"
-	"github.com/outrigger-mesh/outrigger/internal/command/inspect"
-	"github.com/outrigger-mesh/outrigger/internal/command/simulate"
-	"github.com/outrigger-mesh/outrigger/internal/command/token"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/check"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/demo"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/inject"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/inspect"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/simulate"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/token"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 

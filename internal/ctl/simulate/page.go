@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/sim"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/sim"
 )
 
 //go:embed page.html

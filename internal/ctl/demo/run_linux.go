@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/demo"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/demo/scenes"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
@@ -44,7 +44,7 @@ func runInside(cmd *cobra.Command, o options) error {
 	deadline := time.Now().Add(o.timeLimit)
 	ctx, cancel := context.WithDeadline(cmd.Context(), deadline)
 	defer cancel()
-	err = demo.Run(ctx, binaries, cmd.OutOrStdout())
+	err = scenes.Run(ctx, binaries, cmd.OutOrStdout())
 	if cmd.Context().Err() != nil {
 		return lab.Interrupted
 	}

@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/outrigger-mesh/outrigger/internal/command/input"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/input"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/sim"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/sim"
 )
 
 const legend = "Latency is in ms, of the requests that succeeded. Busiest is that backend's requests over the mean.\n" +

@@ -1,4 +1,4 @@
-package demo
+package scenes
 
 import (
 	"context"

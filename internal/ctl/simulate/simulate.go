@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/sim"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/sim"
 )
 
 const maxSeeds = 100

@@ -1,6 +1,6 @@
-// Package demo runs the same traffic through two sets of pods, one without
+// Package scenes runs the same traffic through two sets of pods, one without
 // sidecars and one with, and prints what it measures.
-package demo
+package scenes
 
 import (
 	"context"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/command/input"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/input"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 	"github.com/outrigger-mesh/outrigger/internal/kube/lint"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/sim"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/sim"
 )
 
 // modelled lists the annotations that make a difference to a simulation.
