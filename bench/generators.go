@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/lab"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 func wrk(connections int, args ...string) generator {

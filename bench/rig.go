@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outrigger-mesh/outrigger/internal/lab"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 const (

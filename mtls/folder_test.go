@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
 func expectLeaf(t *testing.T, c *Credentials, want *pkitest.Certificate) {

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
 type fakeAuthority struct {

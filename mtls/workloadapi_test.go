@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
 func eventually(t *testing.T, what string, holds func() bool) {

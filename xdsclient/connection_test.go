@@ -19,8 +19,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 // impatient makes stalls quick to test. A busy machine may add false ones, which those tests tolerate.

@@ -16,7 +16,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 func awaitBlockers(t *testing.T, pod *harness.Pod, names ...string) {

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 func TestChartValues(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/lab"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 // Pod is a pod that belongs to one test.

@@ -14,7 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 // ledger counts how often the head of each request reached any application.

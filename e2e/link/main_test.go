@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 const httpPort, tcpPort = 8080, 2525

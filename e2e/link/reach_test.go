@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 func TestAServerThatSpeaksFirstIsHeardAtOnceWithNoAnnotation(t *testing.T) {

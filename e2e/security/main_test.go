@@ -17,7 +17,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 const (

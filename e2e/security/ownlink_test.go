@@ -9,7 +9,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
 // The parts of HTTP/2's framing that one request on stream 1 needs (RFC 9113 §4.1, §6).

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 func when(match, action string) string {

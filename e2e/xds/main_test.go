@@ -17,8 +17,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
-	"github.com/outrigger-mesh/outrigger/internal/testapp"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -19,9 +19,9 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
 	"github.com/outrigger-mesh/outrigger/internal/svid"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
 
 // loaded is a Service under load. Its backends are strict, so a call that fell back to kube-proxy would fail.

@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 

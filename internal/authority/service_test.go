@@ -27,7 +27,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/certrpc"
 	"github.com/outrigger-mesh/outrigger/internal/enroll"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 	"github.com/outrigger-mesh/outrigger/internal/token"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

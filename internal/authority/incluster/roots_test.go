@@ -17,7 +17,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/authority"
 	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
 type publishTest struct {

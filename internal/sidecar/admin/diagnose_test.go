@@ -13,7 +13,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/manual"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/manual"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/manual"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/manual"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/store"
 )

@@ -17,8 +17,8 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
-	"github.com/outrigger-mesh/outrigger/internal/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 	"github.com/outrigger-mesh/outrigger/lb"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/provider"
 )

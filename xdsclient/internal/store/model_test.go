@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
-	"github.com/outrigger-mesh/outrigger/internal/xdstest"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 )
 
