@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/authority"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
 	"github.com/outrigger-mesh/outrigger/internal/enroll"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
@@ -40,7 +40,7 @@ type member struct {
 }
 
 func newCrowd(cluster *cluster, address string, size int) (*crowd, error) {
-	folder, err := authority.OpenFolder(cluster.ca)
+	folder, err := ca.OpenFolder(cluster.ca)
 	if err != nil {
 		return nil, err
 	}

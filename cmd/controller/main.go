@@ -9,14 +9,14 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/klog/v2"
 
-	"github.com/outrigger-mesh/outrigger/internal/control"
+	"github.com/outrigger-mesh/outrigger/internal/controller"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 )
 
 func main() {
 	var (
-		config   control.Config
+		config   controller.Config
 		logLevel string
 	)
 	root := &cobra.Command{
@@ -35,7 +35,7 @@ func main() {
 			log := logging.NewLogger(sink, level)
 			klog.SetLogger(funcr.New(func(_, line string) { log.Warn("Kubernetes client: " + line) }, funcr.Options{}))
 
-			controller, err := control.New(cmd.Context(), config, log)
+			controller, err := controller.New(cmd.Context(), config, log)
 			if err != nil {
 				return err
 			}

@@ -40,7 +40,7 @@ func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
 		pkg, why  string
 		forbidden []string
 	}{
-		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/control", module + "internal/lab"}, kubernetes...)},
+		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/controller", module + "internal/lab"}, kubernetes...)},
 		{"cmd/init", "it only runs iptables", slices.Concat(kubernetes, envoy, []string{"google.golang.org/grpc"})},
 		{"internal/dataplane", "it takes validated structs", slices.Concat(envoy, kubernetes, []string{module + "xdsclient"})},
 		{"lb", "it knows no protocol", slices.Concat(envoy, []string{"net/http", "google.golang.org", "golang.org/x/net", module + "internal/contract/message"})},

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/outrigger-mesh/outrigger/internal/authority"
+	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
 )
 
 var podName = regexp.MustCompile(`^([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)$`)
@@ -39,7 +39,7 @@ The controller finds the pod's account, and so its identity, in the manifests.`,
 			case lifetime < 0:
 				return errors.New("--lifetime cannot be negative")
 			}
-			folder, err := authority.OpenFolder(dir)
+			folder, err := ca.OpenFolder(dir)
 			if err != nil {
 				return err
 			}

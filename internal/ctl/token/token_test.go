@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/authority"
+	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
 )
 
 func run(args ...string) (string, error) {
@@ -26,7 +26,7 @@ func TestThePrintedTokenIsAcceptedByWhoeverOpensTheFolder(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	folder, err := authority.OpenFolder(dir)
+	folder, err := ca.OpenFolder(dir)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,73 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
+	"github.com/outrigger-mesh/outrigger/internal/controller/ca/incluster"
+	"github.com/outrigger-mesh/outrigger/internal/controller/folder"
+	"github.com/outrigger-mesh/outrigger/internal/controller/informer"
+	"github.com/outrigger-mesh/outrigger/internal/kube"
+	"github.com/outrigger-mesh/outrigger/internal/token"
+)
+
+const defaultNamespace = "outrigger-system"
+
+// backing is what differs between a folder and a cluster.
+type backing struct {
+	// follow feeds the model until its context ends, and calls synced once the model is complete.
+	follow func(ctx context.Context, synced func()) error
+	// pending says why synced has not been called, if it knows.
+	pending func() error
+	store   ca.Store
+	tokens  token.Verifier
+	// cluster is nil for a folder.
+	cluster   *kube.Client
+	namespace string
+}
+
+func (c *Controller) folderBacking() (backing, error) {
+	source, err := folder.New(folder.Options{
+		Dir: c.config.Manifests, Model: c.model, Published: c.ads.Flush, Metrics: c.registry, Log: c.log,
+	})
+	if err != nil {
+		return backing{}, err
+	}
+	store, err := ca.OpenFolder(c.config.CADir)
+	if err != nil {
+		return backing{}, err
+	}
+	return backing{
+		follow:    source.Run,
+		pending:   source.Pending,
+		store:     store,
+		tokens:    store.Tokens(),
+		namespace: cmp.Or(c.config.Namespace, defaultNamespace),
+	}, nil
+}
+
+func (c *Controller) clusterBacking() (backing, error) {
+	cluster, err := kube.Connect(c.config.Kubeconfig, "")
+	if err != nil {
+		return backing{}, fmt.Errorf("%w; or run with no cluster, by --manifests DIR --ca-dir DIR", err)
+	}
+	source, err := informer.New(cluster, c.model, c.registry, c.log)
+	if err != nil {
+		return backing{}, err
+	}
+	namespace := cmp.Or(c.config.Namespace, defaultNamespace)
+	if c.config.Namespace == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		namespace = cluster.Namespace
+	}
+	return backing{
+		follow:    source.Run,
+		pending:   source.Pending,
+		store:     incluster.NewSecret(cluster, namespace, c.config.CASecret),
+		tokens:    incluster.NewTokenReviewer(cluster),
+		cluster:   cluster,
+		namespace: namespace,
+	}, nil
+}

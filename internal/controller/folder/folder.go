@@ -1,0 +1,231 @@
+// Package folder feeds the model from a watched folder of Kubernetes manifests. A file that is broken or still
+// being written is reported, and what it last said stays.
+package folder
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.uber.org/zap"
+
+	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+)
+
+const (
+	// settleFor lets the several steps of one save finish before the folder is read.
+	settleFor = 20 * time.Millisecond
+	// missingFor is how long a file must stay away to count as deleted: editors rename the old before they write the new.
+	missingFor = 150 * time.Millisecond
+	// pollInterval covers what sends no event: network file systems, the targets of links, a folder that is replaced.
+	pollInterval = time.Second
+)
+
+// Options configures a Source.
+type Options struct {
+	Dir   string
+	Model *model.Model
+	// Published is called after each update of the model, and returns when clients can get it.
+	Published func()
+	Metrics   prometheus.Registerer
+	Log       *zap.Logger
+}
+
+// Source keeps a model equal to a folder.
+type Source struct {
+	options          Options
+	files            map[string]*file
+	broken, modified prometheus.Gauge
+	// published counts the objects last given to the model.
+	published int
+	// complaint is the last thing said about the folder as a whole.
+	complaint string
+	// unlisted is why the last scan could not list the folder, or nil.
+	unlisted error
+	pending  atomic.Pointer[error]
+}
+
+// New returns a source for a folder, which must exist.
+func New(options Options) (*Source, error) {
+	if _, err := os.ReadDir(options.Dir); err != nil {
+		return nil, fmt.Errorf("read the folder of manifests: %w", err)
+	}
+	with := promauto.With(options.Metrics)
+	return &Source{
+		options: options,
+		files:   map[string]*file{},
+		broken: with.NewGauge(prometheus.GaugeOpts{
+			Name: "outrigger_controller_manifests_broken",
+			Help: "Files whose present content is not in use.",
+		}),
+		modified: with.NewGauge(prometheus.GaugeOpts{
+			Name: "outrigger_controller_manifests_modified_timestamp_seconds",
+			Help: "Newest modification time among the files being served.",
+		}),
+	}, nil
+}
+
+// Run reads the folder, calls synced, and follows changes until ctx ends.
+func (s *Source) Run(ctx context.Context, synced func()) error {
+	var (
+		events   <-chan fsnotify.Event
+		failures <-chan error
+		watch    = func(string) {}
+	)
+	if watcher, err := fsnotify.NewWatcher(); err != nil {
+		s.options.Log.Warn("cannot watch the folder; it is only polled", zap.Duration("interval", pollInterval), zap.Error(err))
+	} else {
+		defer watcher.Close()
+		events, failures = watcher.Events, watcher.Errors
+		watch = func(dir string) { _ = watcher.Add(dir) } // Polling covers a folder that cannot be watched.
+	}
+	timer := time.NewTimer(s.scan(time.Now(), watch))
+	defer timer.Stop()
+	for settling, waiting := false, true; ; {
+		if waiting && s.mayServe() {
+			waiting = false
+			synced()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-timer.C:
+			timer.Reset(s.scan(time.Now(), watch))
+			settling = false
+			continue
+		case <-events:
+		case <-failures:
+		}
+		if !settling {
+			timer.Reset(settleFor)
+			settling = true
+		}
+	}
+}
+
+// mayServe holds the start back while a file that may make a namespace strict has no good state to fall back on.
+// Serving the rest would open that namespace's running pods.
+func (s *Source) mayServe() bool {
+	if s.unlisted != nil {
+		s.pending.Store(new(fmt.Errorf("serving nothing until the whole folder can be listed: %w", s.unlisted)))
+		return false
+	}
+	for _, f := range s.files {
+		if f.good == nil && f.mayRestrict {
+			err := fmt.Errorf("serving nothing until this is mended, since the file may restrict a namespace: %s", f.problem)
+			if s.pending.Swap(&err) == nil {
+				s.options.Log.Error(err.Error())
+			}
+			return false
+		}
+	}
+	s.pending.Store(nil)
+	return true
+}
+
+// Pending says why Run has not called synced, if the reason is a file. Any goroutine may call it.
+func (s *Source) Pending() error {
+	if err := s.pending.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// scan brings the model up to date, and returns the time until it should be called again.
+func (s *Source) scan(now time.Time, watch func(dir string)) time.Duration {
+	found, err := list(s.options.Dir, watch)
+	if s.unlisted = err; err == nil && len(found) == 0 {
+		err = fmt.Errorf("%s holds no .yaml, .yml or .json file", s.options.Dir)
+	}
+	if err != nil {
+		if err.Error() != s.complaint {
+			s.complaint = err.Error()
+			s.options.Log.Warn("no manifests to read; the last good state stays", zap.Error(err))
+		}
+		s.broken.Set(float64(len(s.files)))
+		return pollInterval
+	}
+	s.complaint = ""
+
+	changed, next := false, pollInterval
+	for path, info := range found {
+		if s.files[path] == nil {
+			s.files[path] = &file{path: path}
+		}
+		f := s.files[path]
+		f.missingSince = time.Time{}
+		changed = f.refresh(info, now, s.options.Model, s.options.Log) || changed
+		if f.unsettled {
+			next = missingFor
+		}
+	}
+	for path, f := range s.files {
+		if _, present := found[path]; present {
+			continue
+		}
+		if f.missingSince.IsZero() {
+			f.missingSince = now
+		}
+		if now.Sub(f.missingSince) < missingFor {
+			next = missingFor
+			continue
+		}
+		delete(s.files, path)
+		changed = true
+	}
+	if changed {
+		s.publish()
+	}
+	s.measure()
+	return next
+}
+
+// publish lets the last definition of an object win, as kubectl apply would. A file that is missing loses to the
+// others, since it may have been renamed to one of them.
+func (s *Source) publish() {
+	var present, missing []*file
+	for _, path := range slices.Sorted(maps.Keys(s.files)) {
+		if f := s.files[path]; f.missingSince.IsZero() {
+			present = append(present, f)
+		} else {
+			missing = append(missing, f)
+		}
+	}
+	places := make(map[model.ID]string, s.published)
+	objects := make([]model.Object, 0, s.published)
+	for _, f := range slices.Backward(append(missing, present...)) {
+		for _, defined := range slices.Backward(f.definitions) {
+			id := defined.object.ID()
+			if winner, twice := places[id]; !twice {
+				places[id], objects = defined.place, append(objects, defined.object)
+			} else if f.missingSince.IsZero() {
+				s.options.Log.Warn(fmt.Sprintf("%s: %s %s is also defined at %s, which is not used", winner, id.Kind, id, defined.place))
+			}
+		}
+	}
+	s.published = len(objects)
+	s.options.Model.Replace(objects, model.Kinds...)
+	s.options.Published()
+	s.options.Log.Info("read the manifests", zap.Int("files", len(s.files)), zap.Int("objects", len(objects)))
+}
+
+func (s *Source) measure() {
+	var broken, newest float64
+	for _, f := range s.files {
+		if f.problem != "" {
+			broken++
+		}
+		if !f.goodAsOf.IsZero() {
+			newest = max(newest, float64(f.goodAsOf.UnixMicro())/1e6)
+		}
+	}
+	s.broken.Set(broken)
+	s.modified.Set(newest)
+}

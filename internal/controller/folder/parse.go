@@ -1,0 +1,109 @@
+package folder
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
+)
+
+// definition is an object and the "file:line" where it starts.
+type definition struct {
+	object model.Object
+	place  string
+}
+
+// parse converts a file. Warnings are about objects that are used all the same.
+func parse(path string, data []byte, m *model.Model) (definitions []definition, warnings []error, err error) {
+	written, err := manifest.Parse(path, data)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, w := range written {
+		source := emptyOf(w)
+		if source == nil {
+			if meant, ok := misspeltKind(w.Kind); ok {
+				return nil, nil, w.Errorf([]string{"kind"}, "there is no kind %q; write %s", w.Kind, meant)
+			}
+			if slices.Contains(model.Kinds, model.Kind(w.Kind)) && isBuiltIn(w.APIVersion) {
+				return nil, nil, w.Errorf([]string{"apiVersion"}, "%s has no kind %s; correct the apiVersion, or leave it out", w.APIVersion, w.Kind)
+			}
+			continue
+		}
+		if err := w.Decode(source); err != nil {
+			return nil, nil, err
+		}
+		object, faults := m.Convert(source)
+		if len(faults) > 0 {
+			return nil, nil, w.Errorf(faults[0].Path, "%s: %s", strings.TrimSpace(w.Kind+" "+source.GetName()), faults[0])
+		}
+		definitions = append(definitions, definition{object, fmt.Sprintf("%s:%d", path, w.Line())})
+		warnings = append(warnings, warningsFor(w, source, object)...)
+	}
+	return definitions, warnings, nil
+}
+
+// emptyOf returns nil for the kinds that the model has no use for.
+func emptyOf(w manifest.Object) metav1.Object {
+	switch {
+	case w.Is(corev1.GroupName, string(model.KindService)):
+		return &corev1.Service{}
+	case w.Is(discoveryv1.GroupName, string(model.KindEndpointSlice)):
+		return &discoveryv1.EndpointSlice{}
+	case w.Is(corev1.GroupName, string(model.KindPod)):
+		return &corev1.Pod{}
+	case w.Is(corev1.GroupName, string(model.KindNode)):
+		return &corev1.Node{}
+	case w.Is(corev1.GroupName, string(model.KindNamespace)):
+		return &corev1.Namespace{}
+	case w.Is(networkingv1.GroupName, string(model.KindServiceCIDR)):
+		return &networkingv1.ServiceCIDR{}
+	}
+	return nil
+}
+
+// isBuiltIn tells Kubernetes' own API groups from those of custom resources, which may reuse a kind's name.
+func isBuiltIn(apiVersion string) bool {
+	group, _, _ := strings.Cut(apiVersion, "/")
+	return !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
+}
+
+// misspeltKind catches a kind that would otherwise be ignored as somebody else's.
+func misspeltKind(written string) (model.Kind, bool) {
+	for _, kind := range model.Kinds {
+		if written != string(kind) && strings.EqualFold(strings.TrimSuffix(strings.Trim(written, " .,;"), "s"), string(kind)) {
+			return kind, true
+		}
+	}
+	return "", false
+}
+
+func warningsFor(w manifest.Object, source metav1.Object, object model.Object) []error {
+	var warnings []error
+	warn := func(message string, path ...string) {
+		warnings = append(warnings, w.Errorf(path, "%s %s: %s", w.Kind, object.ID(), message))
+	}
+	for _, problem := range model.AnnotationProblems(object) {
+		warn(problem.Message, "metadata", "annotations", problem.Key)
+	}
+	switch source := source.(type) {
+	case *corev1.Service:
+		if spec := &source.Spec; spec.ClusterIP == "" && len(spec.ClusterIPs) == 0 && spec.Type != corev1.ServiceTypeExternalName {
+			warn("there is no spec.clusterIP, and without a cluster nothing assigns one", "spec")
+		}
+	case *discoveryv1.EndpointSlice:
+		for i, endpoint := range source.Endpoints {
+			if len(endpoint.Addresses) > 1 {
+				warn("as in Kubernetes, only an endpoint's first address is used; list each backend as its own endpoint", "endpoints", fmt.Sprint(i))
+			}
+		}
+	}
+	return warnings
+}

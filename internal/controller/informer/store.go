@@ -1,0 +1,114 @@
+package informer
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+)
+
+// store passes one reflector's findings to the model. Only that reflector's goroutine calls it.
+type store struct {
+	kind   model.Kind
+	model  *model.Model
+	events *recorder
+	log    *zap.Logger
+	// listed is closed by markListed.
+	listed     chan struct{}
+	markListed func()
+	// reported holds the problems for which Events have been queued.
+	reported map[model.ID][]policy.Problem
+}
+
+var _ cache.TransformingStore = (*store)(nil)
+
+// converted stands in for an object in the reflector's own store, which needs its name.
+type converted struct {
+	metav1.ObjectMeta
+	object model.Object
+}
+
+func newStore(kind model.Kind, m *model.Model, events *recorder, log *zap.Logger) *store {
+	listed := make(chan struct{})
+	return &store{
+		kind: kind, model: m, events: events, log: log,
+		listed: listed, markListed: sync.OnceFunc(func() { close(listed) }),
+		reported: map[model.ID][]policy.Problem{},
+	}
+}
+
+func (s *store) convert(item any) (*converted, error) {
+	switch item := item.(type) {
+	case *converted:
+		return item, nil
+	case metav1.Object:
+		object, faults := s.model.Convert(item)
+		for _, fault := range faults {
+			s.log.Warn(fmt.Sprintf("%s %s: ignoring %s", s.kind, object.ID(), fault))
+		}
+		return &converted{metav1.ObjectMeta{Namespace: item.GetNamespace(), Name: item.GetName(), UID: item.GetUID()}, object}, nil
+	}
+	return nil, fmt.Errorf("got a %T, not a %s", item, s.kind)
+}
+
+// Transformer cuts objects down while a list is still streaming in.
+func (s *store) Transformer() cache.TransformFunc {
+	return func(item any) (any, error) { return s.convert(item) }
+}
+
+func (s *store) Add(item any) error { return s.Update(item) }
+func (s *store) Resync() error      { return nil }
+
+func (s *store) Update(item any) error {
+	c, err := s.convert(item)
+	if err != nil {
+		return err
+	}
+	s.model.Put(c.object)
+	s.report(c, s.reported[c.object.ID()])
+	return nil
+}
+
+func (s *store) Delete(item any) error {
+	c, err := s.convert(item)
+	if err != nil {
+		return err
+	}
+	s.model.Delete(c.object.ID())
+	delete(s.reported, c.object.ID())
+	return nil
+}
+
+func (s *store) Replace(items []any, _ string) error {
+	objects := make([]model.Object, len(items))
+	before := s.reported
+	s.reported = map[model.ID][]policy.Problem{}
+	for i, item := range items {
+		c, err := s.convert(item)
+		if err != nil {
+			return err
+		}
+		objects[i] = c.object
+		s.report(c, before[c.object.ID()])
+	}
+	s.model.Replace(objects, s.kind)
+	s.markListed()
+	return nil
+}
+
+// report raises an Event for each of an object's problems that is not among those known.
+func (s *store) report(c *converted, known []policy.Problem) {
+	id := c.object.ID()
+	delete(s.reported, id)
+	for _, problem := range model.AnnotationProblems(c.object) {
+		if slices.Contains(known, problem) || s.events.record(id, c.UID, problem.Message) {
+			s.reported[id] = append(s.reported[id], problem)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package resource
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+)
+
+func cluster(view *model.View, name string) proto.Message {
+	var (
+		traffic model.Traffic
+		exists  bool
+	)
+	if pool, ok := parsePoolName(name); ok {
+		traffic, exists = view.Traffic(pool)
+	} else if address, ok := parsePodName(name); ok {
+		_, exists = view.PodEndpoint(address)
+	}
+	if !exists {
+		return nil
+	}
+	metadata := xdswire.Cluster{
+		NodeLocal:       traffic.NodeLocal,
+		PreferNode:      traffic.PreferNode,
+		PreferZone:      traffic.PreferZone,
+		AffinitySeconds: traffic.AffinitySeconds,
+	}
+	if traffic.SpreadByZone {
+		metadata.Policy = policy.Annotations{policy.Prefix + "zone": "prefer"}
+	}
+	return &clusterv3.Cluster{
+		Name:                 name,
+		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
+		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: overADS()},
+		LbPolicy:             clusterv3.Cluster_ROUND_ROBIN,
+		Metadata:             metadata.Metadata(),
+	}
+}
+
+// assignment is empty, not absent, once its owner has gone: in state of the world an absence would say nothing.
+func (b Builder) assignment(view *model.View, name string, guard *Guard, now time.Time) proto.Message {
+	var endpoints []model.Endpoint
+	deliberate := guard.existed
+	if pool, ok := parsePoolName(name); ok {
+		members, exists := view.Members(pool)
+		if guard.existed = guard.existed || exists; exists {
+			endpoints, deliberate = guard.apply(members, now, b.HoldFor)
+		} else {
+			guard.forget()
+		}
+	} else if address, ok := parsePodName(name); ok {
+		if endpoint, exists := view.PodEndpoint(address); exists {
+			endpoints, guard.existed = []model.Endpoint{endpoint}, true
+		}
+	}
+	if !guard.existed {
+		return nil
+	}
+	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: name, Endpoints: localities(endpoints)}
+	if len(endpoints) == 0 && deliberate {
+		xdswire.MarkDeliberate(assignment)
+	}
+	return assignment
+}
+
+// localities weighs each zone by its healthy endpoints, so that a gRPC client gives each endpoint an equal share.
+func localities(endpoints []model.Endpoint) []*endpointv3.LocalityLbEndpoints {
+	byZone := map[string]*endpointv3.LocalityLbEndpoints{}
+	for _, endpoint := range endpoints {
+		locality := byZone[endpoint.Zone]
+		if locality == nil {
+			locality = &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{Zone: endpoint.Zone}, LoadBalancingWeight: wrapperspb.UInt32(0)}
+			byZone[endpoint.Zone] = locality
+		}
+		locality.LbEndpoints = append(locality.LbEndpoints, lbEndpoint(endpoint))
+		if !endpoint.Terminating {
+			locality.LoadBalancingWeight.Value++
+		}
+	}
+	var sorted []*endpointv3.LocalityLbEndpoints
+	for _, zone := range slices.Sorted(maps.Keys(byZone)) {
+		weight := byZone[zone].LoadBalancingWeight
+		weight.Value = max(weight.Value, 1) // The API forbids zero.
+		sorted = append(sorted, byZone[zone])
+	}
+	return sorted
+}
+
+func lbEndpoint(endpoint model.Endpoint) *endpointv3.LbEndpoint {
+	health := corev3.HealthStatus_HEALTHY
+	if endpoint.Terminating {
+		health = corev3.HealthStatus_DRAINING
+	}
+	socket := &corev3.SocketAddress{
+		Address:       endpoint.Address.Addr().String(),
+		PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(endpoint.Address.Port())},
+	}
+	return &endpointv3.LbEndpoint{
+		HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{
+			Address: &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: socket}},
+		}},
+		HealthStatus: health,
+		Metadata: xdswire.Endpoint{
+			Pod:         endpoint.Pod.String(),
+			UID:         endpoint.UID,
+			Node:        endpoint.Node,
+			Identity:    endpoint.Identity,
+			ReadySince:  endpoint.ReadySince,
+			Terminating: endpoint.Terminating,
+		}.Metadata(),
+	}
+}

@@ -1,0 +1,107 @@
+// Package resource turns the model's answers into xDS resources, in the shape that gRPC's clients expect
+// (gRFC A27) with what that cannot say in the metadata of package xdswire.
+package resource
+
+import (
+	"net"
+	"strconv"
+	"time"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
+	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+)
+
+// Type is a type of resource.
+type Type uint8
+
+// The types, in the order in which one refers to the next.
+const (
+	Listener Type = iota
+	Route
+	Cluster
+	Assignment
+	// Types is the number of types.
+	Types
+)
+
+var (
+	typeURLs  = [Types]string{xdswire.ListenerType, xdswire.RouteType, xdswire.ClusterType, xdswire.AssignmentType}
+	typeNames = [Types]string{"listener", "route", "cluster", "assignment"}
+)
+
+// TypeOf looks up a type URL.
+func TypeOf(url string) (Type, bool) {
+	for t := range Types {
+		if typeURLs[t] == url {
+			return t, true
+		}
+	}
+	return 0, false
+}
+
+// URL returns the type URL.
+func (t Type) URL() string    { return typeURLs[t] }
+func (t Type) String() string { return typeNames[t] }
+
+// Name identifies a resource.
+type Name struct {
+	Type Type
+	Name string
+	// Owner is set for a pod's private resource alone.
+	Owner Owner
+}
+
+// Owner is a pod that has proved who it is.
+type Owner struct{ Namespace, Pod, UID string }
+
+// Builder makes resources.
+type Builder struct {
+	// ClusterDomain ends the DNS names of Services.
+	ClusterDomain string
+	// HoldFor bounds how long a Guard keeps endpoints.
+	HoldFor time.Duration
+}
+
+// Build returns the resource with this name, or nil if there is none. Guard belongs to this one resource, and
+// must be passed to each build of it.
+func (b Builder) Build(view *model.View, name Name, guard *Guard, now time.Time) proto.Message {
+	switch name.Type {
+	case Listener:
+		return b.listener(view, name)
+	case Route:
+		return route(view, name.Name)
+	case Cluster:
+		return cluster(view, name.Name)
+	default:
+		return b.assignment(view, name.Name, guard, now)
+	}
+}
+
+func (b Builder) listener(view *model.View, name Name) proto.Message {
+	if owner := name.Owner; owner != (Owner{}) {
+		self := view.Self(owner.Namespace, owner.Pod, owner.UID)
+		if self == nil {
+			return nil
+		}
+		return &listenerv3.Listener{Name: name.Name, Metadata: xdswire.SelfMetadata(self)}
+	}
+	if address, ok := xdswire.ParseListenerName(name.Name); ok {
+		return listener(name.Name, address, view.Destination(address))
+	}
+	host, portText, err := net.SplitHostPort(name.Name)
+	if err != nil {
+		return nil
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return nil
+	}
+	destination, ok := view.Named(host, b.ClusterDomain, uint16(port))
+	if !ok {
+		return nil
+	}
+	return serviceListener(name.Name, destination)
+}
