@@ -15,8 +15,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // Source supplies a certificate and roots: see FromSigner, FromFolder and FromWorkloadAPI.
@@ -140,15 +139,15 @@ func leadsToRoots(chain []*x509.Certificate, roots *x509.CertPool, now time.Time
 	} else if now.After(leaf.NotAfter) {
 		now = leaf.NotAfter
 	}
-	_, err := svid.Verify(chain, roots, now)
+	_, err := pki.Verify(chain, roots, now)
 	return err
 }
 
 func (s *snapshot) setRoots(roots []*x509.Certificate) {
-	s.roots, s.pool = roots, certfile.Pool(roots)
+	s.roots, s.pool = roots, pki.Pool(roots)
 }
 
-func (s *snapshot) setCertificate(id spiffeid.ID, pair certfile.Pair) {
+func (s *snapshot) setCertificate(id spiffeid.ID, pair pki.Pair) {
 	s.sourceError = nil
 	if s.chain != nil {
 		if slices.EqualFunc(s.chain, pair.Chain, (*x509.Certificate).Equal) {
@@ -160,12 +159,12 @@ func (s *snapshot) setCertificate(id spiffeid.ID, pair certfile.Pair) {
 }
 
 // replace takes a certificate and its roots together, or neither.
-func (c *Credentials) replace(pair certfile.Pair, roots []*x509.Certificate) error {
-	id, err := svid.LeafID(pair.Chain[0])
+func (c *Credentials) replace(pair pki.Pair, roots []*x509.Certificate) error {
+	id, err := pki.LeafID(pair.Chain[0])
 	if err != nil {
 		return err
 	}
-	if err := leadsToRoots(pair.Chain, certfile.Pool(roots), time.Now()); err != nil {
+	if err := leadsToRoots(pair.Chain, pki.Pool(roots), time.Now()); err != nil {
 		// The roots still apply: withdrawing one must not depend on our own renewal.
 		c.update(func(s *snapshot) { s.setRoots(roots) })
 		return err

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // FromFolder returns a source that follows tls.crt, tls.key and ca.crt in dir, as cert-manager writes
@@ -20,24 +20,24 @@ func (dir folderSource) String() string { return "folder " + string(dir) }
 func (dir folderSource) run(ctx context.Context, c *Credentials) {
 	path := func(name string) string { return filepath.Join(string(dir), name) }
 	use := func(contents [][]byte) error {
-		pair, err := certfile.ParsePair(contents[0], contents[1])
+		pair, err := pki.ParsePair(contents[0], contents[1])
 		if err != nil {
 			return fmt.Errorf("%s: %w", dir, err)
 		}
-		roots, err := certfile.ParseCertificates(contents[2])
+		roots, err := pki.ParseCertificates(contents[2])
 		if err != nil {
-			return fmt.Errorf("%s: %w", path(certfile.RootsName), err)
+			return fmt.Errorf("%s: %w", path(pki.RootsName), err)
 		}
 		// An issuer that does not backdate may be ahead of this node's clock. Follow offers the renewal again.
 		if err := checkPeriod(pair.Chain[0], time.Now()); err != nil {
 			if c.update(func(s *snapshot) { s.setRoots(roots) }); c.Ready() == nil {
-				return fmt.Errorf("%s: %w", path(certfile.ChainName), err)
+				return fmt.Errorf("%s: %w", path(pki.ChainName), err)
 			}
 		}
 		if err := c.replace(pair, roots); err != nil {
-			return fmt.Errorf("%s: %w", path(certfile.ChainName), err)
+			return fmt.Errorf("%s: %w", path(pki.ChainName), err)
 		}
 		return nil
 	}
-	certfile.NewFiles(path(certfile.ChainName), path(certfile.KeyName), path(certfile.RootsName)).Follow(ctx, use, c.report)
+	pki.NewFiles(path(pki.ChainName), path(pki.KeyName), path(pki.RootsName)).Follow(ctx, use, c.report)
 }

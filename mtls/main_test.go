@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
@@ -45,8 +45,8 @@ func holding(t *testing.T, leaf *pkitest.Certificate, roots ...*pkitest.Certific
 
 func give(t *testing.T, c *Credentials, leaf *pkitest.Certificate, roots ...*pkitest.Certificate) {
 	t.Helper()
-	bundle, _ := certfile.ParseCertificates(pkitest.Bundle(roots...))
-	if err := c.replace(certfile.Pair{Chain: leaf.Chain, Key: leaf.Key}, bundle); err != nil {
+	bundle, _ := pki.ParseCertificates(pkitest.Bundle(roots...))
+	if err := c.replace(pki.Pair{Chain: leaf.Chain, Key: leaf.Key}, bundle); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // ClientConfig returns the configuration for one connection to a peer that must prove peerIdentity.
@@ -29,7 +29,7 @@ func (c *Credentials) ClientConfig(peerIdentity string) (*tls.Config, error) {
 		VerifyConnection: func(state tls.ConnectionState) error {
 			identity, err := c.Verify(state.PeerCertificates)
 			if err == nil && identity != peerIdentity {
-				return fmt.Errorf("%w: %s, not %s", svid.ErrWrongIdentity, identity, peerIdentity)
+				return fmt.Errorf("%w: %s, not %s", pki.ErrWrongIdentity, identity, peerIdentity)
 			}
 			return err
 		},
@@ -69,15 +69,15 @@ func (*Credentials) Refusal(handshakeErr error) string {
 	is := func(target error) bool { return errors.Is(handshakeErr, target) }
 	operation, isNetwork := errors.AsType[*net.OpError](handshakeErr)
 	switch {
-	case is(svid.ErrNoCertificate):
+	case is(pki.ErrNoCertificate):
 		return "no-certificate"
-	case is(svid.ErrExpired):
+	case is(pki.ErrExpired):
 		return "expired"
-	case is(svid.ErrUnknownRoot):
+	case is(pki.ErrUnknownRoot):
 		return "unknown-root"
-	case is(svid.ErrWrongIdentity):
+	case is(pki.ErrWrongIdentity):
 		return "wrong-identity"
-	case is(svid.ErrBadCertificate):
+	case is(pki.ErrBadCertificate):
 		return "bad-certificate"
 	case is(os.ErrDeadlineExceeded), is(context.DeadlineExceeded):
 		return "timeout"
@@ -92,13 +92,13 @@ func (*Credentials) Refusal(handshakeErr error) string {
 }
 
 func (s *snapshot) verify(chain []*x509.Certificate, now time.Time) (string, error) {
-	id, err := svid.Verify(chain, s.pool, now)
+	id, err := pki.Verify(chain, s.pool, now)
 	if err != nil {
 		return "", err
 	}
 	// A root may be shared between meshes, and allow-from names no trust domain.
 	if !id.MemberOf(s.id.TrustDomain()) {
-		return "", fmt.Errorf("%w: %s is outside the trust domain %s", svid.ErrWrongIdentity, id, s.id.TrustDomain())
+		return "", fmt.Errorf("%w: %s is outside the trust domain %s", pki.ErrWrongIdentity, id, s.id.TrustDomain())
 	}
 	return id.String(), nil
 }

@@ -14,8 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 const (
@@ -116,7 +115,7 @@ func (s *signerSource) between(least, most time.Duration) time.Duration {
 
 func (s *signerSource) followRoots(ctx context.Context, c *Credentials, changed chan<- struct{}) {
 	use := func(contents [][]byte) error {
-		roots, err := certfile.ParseCertificates(contents[0])
+		roots, err := pki.ParseCertificates(contents[0])
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.rootsFile, err)
 		}
@@ -127,7 +126,7 @@ func (s *signerSource) followRoots(ctx context.Context, c *Credentials, changed 
 		}
 		return nil
 	}
-	certfile.NewFiles(s.rootsFile).Follow(ctx, use, func(err error) {
+	pki.NewFiles(s.rootsFile).Follow(ctx, use, func(err error) {
 		if err != nil {
 			c.options.Log.Warn("cannot read the roots; keeping any that were read before", zap.Error(err))
 		}
@@ -155,7 +154,7 @@ func (s *signerSource) renew(ctx context.Context, c *Credentials) error {
 		return err
 	}
 	now := time.Now()
-	id, err := svid.Verify(chain, c.current.Load().pool, now)
+	id, err := pki.Verify(chain, c.current.Load().pool, now)
 	if err != nil {
 		return fmt.Errorf("the authority's answer is unusable: %w", err)
 	}
@@ -165,7 +164,7 @@ func (s *signerSource) renew(ctx context.Context, c *Credentials) error {
 	// Measured from now, because authorities backdate. The spread keeps pods that started together from renewing together.
 	left := chain[0].NotAfter.Sub(now)
 	c.update(func(next *snapshot) {
-		next.setCertificate(id, certfile.Pair{Chain: chain, Key: key})
+		next.setCertificate(id, pki.Pair{Chain: chain, Key: key})
 		next.renewAt = now.Add(max(s.between(left/5*2, left/5*3), firstRetry))
 	})
 	return nil

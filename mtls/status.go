@@ -6,7 +6,7 @@ import (
 	"encoding/hex"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // Status describes Credentials to an operator. It holds no key.
@@ -58,7 +58,7 @@ func describe(certificates []*x509.Certificate) []Certificate {
 			Subject: certificate.Subject.String(), Issuer: certificate.Issuer.String(),
 			Serial: certificate.SerialNumber.Text(16), SHA256: hex.EncodeToString(sum[:]),
 			NotBefore: certificate.NotBefore, NotAfter: certificate.NotAfter,
-			PEM: string(certfile.EncodeCertificates(certificate)),
+			PEM: string(pki.EncodeCertificates(certificate)),
 		}
 	}
 	return described

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/workloadapi"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // FromWorkloadAPI returns a source that takes the default X.509-SVID, and its trust domain's bundle,
@@ -69,7 +69,7 @@ func (w workloadWatcher) OnX509ContextUpdate(update *workloadapi.X509Context) {
 	own := update.DefaultSVID()
 	bundle, err := update.Bundles.GetX509BundleForTrustDomain(own.ID.TrustDomain())
 	if err == nil {
-		err = w.credentials.replace(certfile.Pair{Chain: own.Certificates, Key: own.PrivateKey}, bundle.X509Authorities())
+		err = w.credentials.replace(pki.Pair{Chain: own.Certificates, Key: own.PrivateKey}, bundle.X509Authorities())
 	}
 	w.credentials.report(err)
 }

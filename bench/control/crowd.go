@@ -11,7 +11,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
-	"github.com/outrigger-mesh/outrigger/internal/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/enroll"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
-	"github.com/outrigger-mesh/outrigger/internal/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/enroll"
 )
 
 func TestATokenOpensOnlyItsOwnPodsPrivateResource(t *testing.T) {

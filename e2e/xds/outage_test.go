@@ -19,7 +19,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/xdstest"
 )
@@ -123,7 +123,7 @@ func TestAControllerThatIsKilledAndRestartedEmptyCostsNoRequest(t *testing.T) {
 func (s *loaded) standIn() *xdstest.Server {
 	s.t.Helper()
 	s.lab.Controller.Kill()
-	certificate := pkitest.Load(s.t, s.lab.CADir).Leaf("spiffe://cluster.local" + svid.ControllerPath)
+	certificate := pkitest.Load(s.t, s.lab.CADir).Leaf("spiffe://cluster.local" + pki.ControllerPath)
 	listener, err := s.lab.Node.Listen(s.caller.XDSAddr())
 	harness.Must(s.t, err)
 	return xdstest.Serve(s.t, listener, grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{certificate.TLS()}})))

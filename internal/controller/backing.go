@@ -10,8 +10,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca/incluster"
 	"github.com/outrigger-mesh/outrigger/internal/controller/folder"
 	"github.com/outrigger-mesh/outrigger/internal/controller/informer"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
-	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 
 const defaultNamespace = "outrigger-system"

@@ -28,10 +28,10 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/xds"
 
-	"github.com/outrigger-mesh/outrigger/internal/certrpc"
 	"github.com/outrigger-mesh/outrigger/internal/controller"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
-	"github.com/outrigger-mesh/outrigger/internal/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/certrpc"
+	"github.com/outrigger-mesh/outrigger/internal/identity/enroll"
 )
 
 func TestMain(m *testing.M) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/enroll"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 

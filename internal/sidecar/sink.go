@@ -13,10 +13,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
 )
 
@@ -105,7 +105,7 @@ func (s *sink) publish() {
 
 // readAnnotations must succeed before the sidecar starts, since the file may say who is allowed in.
 func (s *sink) readAnnotations(path string) error {
-	text, err := certfile.ReadFile(path)
+	text, err := pki.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("--annotations-file: %w", err)
 	}
@@ -114,7 +114,7 @@ func (s *sink) readAnnotations(path string) error {
 
 func (s *sink) followAnnotations(ctx context.Context, path string, log *zap.Logger) {
 	use := func(contents [][]byte) error { return s.useAnnotations(path, contents[0]) }
-	certfile.NewFiles(path).Follow(ctx, use, func(err error) {
+	pki.NewFiles(path).Follow(ctx, use, func(err error) {
 		if err != nil {
 			log.Warn("cannot read the annotations; keeping those that were read before", zap.Error(err))
 		}

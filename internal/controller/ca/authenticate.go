@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/outrigger-mesh/outrigger/internal/svid"
-	"github.com/outrigger-mesh/outrigger/internal/token"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 
@@ -81,7 +81,7 @@ func (a *Authenticator) byToken(ctx context.Context, bearer string) (Caller, err
 }
 
 func (a *Authenticator) byCertificate(info credentials.TLSInfo) (Caller, error) {
-	id, err := svid.Verify(info.State.PeerCertificates, a.authority.signer.Load().pool, a.authority.now())
+	id, err := pki.Verify(info.State.PeerCertificates, a.authority.signer.Load().pool, a.authority.now())
 	if err != nil {
 		return Caller{}, status.Error(codes.Unauthenticated, err.Error())
 	}

@@ -13,8 +13,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 const (
@@ -66,7 +65,7 @@ func New(ctx context.Context, store Store, options Options) (*Authority, error) 
 	if err != nil || domain.Name() != name {
 		return nil, fmt.Errorf("%q is not a trust domain: use lower-case letters, digits, dots, dashes and underscores, as in %s", name, DefaultTrustDomain)
 	}
-	a.controller = spiffeid.RequireFromPath(domain, svid.ControllerPath)
+	a.controller = spiffeid.RequireFromPath(domain, pki.ControllerPath)
 	if err := a.Reload(ctx); err != nil {
 		return nil, err
 	}
@@ -111,7 +110,7 @@ func (a *Authority) Reload(ctx context.Context) error {
 	}
 	// A trial shows what would otherwise fail in every pod.
 	if err := next.try(next.Key.Public(), a.controller, nil, a.now()); err != nil {
-		return fmt.Errorf("%s: %s cannot sign for the trust domain %s: %w", a.store, certfile.ChainName, a.TrustDomain(), err)
+		return fmt.Errorf("%s: %s cannot sign for the trust domain %s: %w", a.store, pki.ChainName, a.TrustDomain(), err)
 	}
 	a.signer.Store(next)
 	a.log.Info("authority loaded", zap.Stringer("from", a.store), zap.Stringer("signer", next.Chain[0].Subject),
@@ -123,7 +122,7 @@ func (a *Authority) Reload(ctx context.Context) error {
 func (a *Authority) TrustDomain() string { return a.controller.TrustDomain().Name() }
 
 // Roots returns the current roots as PEM.
-func (a *Authority) Roots() []byte { return certfile.EncodeCertificates(a.signer.Load().roots...) }
+func (a *Authority) Roots() []byte { return pki.EncodeCertificates(a.signer.Load().roots...) }
 
 // Expiry returns when the signing certificate, or one above it, expires.
 func (a *Authority) Expiry() time.Time { return a.signer.Load().expiry }

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/token"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 )
 
 const (
@@ -29,14 +29,14 @@ const (
 // Folder is a Store in a directory, which also holds the key for tokens.
 type Folder struct {
 	dir    string
-	files  *certfile.Files
+	files  *pki.Files
 	tokens *token.Key
 }
 
 // OpenFolder opens dir, and fills it if it holds no authority. Any number of processes may do so at once.
 func OpenFolder(dir string) (*Folder, error) {
 	f := &Folder{dir: dir}
-	f.files = certfile.NewFiles(f.path(certfile.ChainName), f.path(certfile.KeyName), f.path(certfile.RootsName))
+	f.files = pki.NewFiles(f.path(pki.ChainName), f.path(pki.KeyName), f.path(pki.RootsName))
 	if err := f.open(); err != nil {
 		return nil, fmt.Errorf("%s: %w", f, err)
 	}
@@ -49,7 +49,7 @@ func (f *Folder) Tokens() *token.Key { return f.tokens }
 func (f *Folder) String() string { return "authority folder " + f.dir }
 
 // Interval implements Store.
-func (*Folder) Interval() time.Duration { return certfile.PollInterval }
+func (*Folder) Interval() time.Duration { return pki.PollInterval }
 
 // Load implements Store.
 func (f *Folder) Load(ctx context.Context) (Material, error) {
@@ -74,28 +74,28 @@ func (f *Folder) open() error {
 		return fmt.Errorf("locking: %w", err)
 	}
 
-	version, err := certfile.ReadFile(f.path(VersionName))
+	version, err := pki.ReadFile(f.path(VersionName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := CheckVersion(version); err != nil {
 		return err
 	}
-	switch missing := f.missing(certfile.ChainName, certfile.KeyName, certfile.RootsName); {
+	switch missing := f.missing(pki.ChainName, pki.KeyName, pki.RootsName); {
 	case len(missing) == 3, f.has(unfinishedName):
 		if err := f.fill(lock); err != nil {
 			return err
 		}
 	case len(missing) > 0:
 		return fmt.Errorf("it lacks %s; supply all of %s, %s and %s, or none to have an authority made",
-			strings.Join(missing, " and "), certfile.ChainName, certfile.KeyName, certfile.RootsName)
+			strings.Join(missing, " and "), pki.ChainName, pki.KeyName, pki.RootsName)
 	}
 	if !f.has(tokenKeyName) {
 		if err := f.write(tokenKeyName, token.GenerateKey(), privateMode); err != nil {
 			return fmt.Errorf("making %s: %w", tokenKeyName, err)
 		}
 	}
-	key, err := certfile.ReadFile(f.path(tokenKeyName))
+	key, err := pki.ReadFile(f.path(tokenKeyName))
 	if err != nil {
 		return err
 	}
@@ -117,9 +117,9 @@ func (f *Folder) fill(dir *os.File) error {
 	}{
 		{unfinishedName, nil, publicMode},
 		{VersionName, []byte(FormatVersion + "\n"), publicMode},
-		{certfile.KeyName, material.Key, privateMode},
-		{certfile.ChainName, material.Chain, publicMode},
-		{certfile.RootsName, material.Roots, publicMode},
+		{pki.KeyName, material.Key, privateMode},
+		{pki.ChainName, material.Chain, publicMode},
+		{pki.RootsName, material.Roots, publicMode},
 	} {
 		if err := f.write(file.name, file.content, file.mode); err != nil {
 			return err

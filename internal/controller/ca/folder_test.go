@@ -12,8 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -12,7 +12,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 const (
@@ -72,7 +72,7 @@ func Generate(now time.Time) (Material, error) {
 	if err != nil {
 		return Material{}, err
 	}
-	text := certfile.EncodeCertificates(root)
+	text := pki.EncodeCertificates(root)
 	return Material{Chain: text, Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), Roots: text}, nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/outrigger-mesh/outrigger/internal/certrpc"
+	"github.com/outrigger-mesh/outrigger/internal/identity/certrpc"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 

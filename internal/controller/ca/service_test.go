@@ -24,11 +24,11 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/certrpc"
-	"github.com/outrigger-mesh/outrigger/internal/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/certrpc"
+	"github.com/outrigger-mesh/outrigger/internal/identity/enroll"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
-	"github.com/outrigger-mesh/outrigger/internal/token"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 
@@ -147,7 +147,7 @@ func TestNothingIsSignedWithoutAGoodTokenAndRequest(t *testing.T) {
 	expect("no proof of the key", codes.InvalidArgument, badSignature)
 	expect("weak key", codes.InvalidArgument, requestFor(must(rsa.GenerateKey(rand.Reader, 1024)), x509.CertificateRequest{}))
 
-	byName := &tls.Config{RootCAs: certfile.Pool(must(certfile.ParseCertificates(c.Roots())))}
+	byName := &tls.Config{RootCAs: pki.Pool(must(pki.ParseCertificates(c.Roots())))}
 	expect("anonymous", codes.Unauthenticated, plainRequest(t), grpc.WithTransportCredentials(credentials.NewTLS(byName)))
 	byName.ServerName, byName.Certificates = "controller.example", []tls.Certificate{pkitest.Load(t, dir).Leaf(web).TLS()}
 	expect("only a certificate", codes.Unauthenticated, plainRequest(t), grpc.WithTransportCredentials(credentials.NewTLS(byName)))

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // ServerConfig returns the TLS configuration of a controller's port. Its certificate renews itself,
@@ -54,7 +54,7 @@ func (s *servingCertificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error)
 		return nil, err
 	}
 	s.signedBy, s.renewAt = current, now.Add(chain[0].NotAfter.Sub(now)/2)
-	s.certificate = certfile.Pair{Chain: chain, Key: key}.TLS()
+	s.certificate = pki.Pair{Chain: chain, Key: key}.TLS()
 	return s.certificate, nil
 }
 

@@ -13,8 +13,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 // backdate lets a node whose clock is behind the controller's accept a new certificate.
@@ -23,7 +22,7 @@ const backdate = 2 * time.Minute
 // signer is Material that has been checked. It is immutable.
 type signer struct {
 	material Material
-	certfile.Pair
+	pki.Pair
 	roots []*x509.Certificate
 	pool  *x509.CertPool
 	// expiry is when the first certificate between the signer and its root expires.
@@ -31,25 +30,25 @@ type signer struct {
 }
 
 func newSigner(material Material, now time.Time) (*signer, error) {
-	pair, err := certfile.ParsePair(material.Chain, material.Key)
+	pair, err := pki.ParsePair(material.Chain, material.Key)
 	if err != nil {
 		return nil, err
 	}
-	roots, err := certfile.ParseCertificates(material.Roots)
+	roots, err := pki.ParseCertificates(material.Roots)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", certfile.RootsName, err)
+		return nil, fmt.Errorf("%s: %w", pki.RootsName, err)
 	}
 	own := pair.Chain[0]
 	if !own.IsCA || (own.KeyUsage != 0 && own.KeyUsage&x509.KeyUsageCertSign == 0) {
-		return nil, fmt.Errorf("%s may not sign certificates: it needs CA:TRUE and keyCertSign", certfile.ChainName)
+		return nil, fmt.Errorf("%s may not sign certificates: it needs CA:TRUE and keyCertSign", pki.ChainName)
 	}
-	s := &signer{material: material, Pair: pair, roots: roots, pool: certfile.Pool(roots)}
+	s := &signer{material: material, Pair: pair, roots: roots, pool: pki.Pool(roots)}
 	paths, err := own.Verify(x509.VerifyOptions{
-		Roots: s.pool, Intermediates: certfile.Pool(pair.Chain[1:]), CurrentTime: now,
+		Roots: s.pool, Intermediates: pki.Pool(pair.Chain[1:]), CurrentTime: now,
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s does not lead to a root in %s: %w", certfile.ChainName, certfile.RootsName, err)
+		return nil, fmt.Errorf("%s does not lead to a root in %s: %w", pki.ChainName, pki.RootsName, err)
 	}
 	for _, path := range paths {
 		first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
@@ -96,7 +95,7 @@ func (s *signer) issue(key crypto.PublicKey, id spiffeid.ID, hosts []string, now
 func (s *signer) try(key crypto.PublicKey, id spiffeid.ID, hosts []string, now time.Time) error {
 	chain, err := s.issue(key, id, hosts, now, minLifetime)
 	if err == nil {
-		_, err = svid.Verify(chain, s.pool, now)
+		_, err = pki.Verify(chain, s.pool, now)
 	}
 	return err
 }

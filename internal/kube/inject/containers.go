@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/outrigger-mesh/outrigger/intercept"
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
-	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 
 const (
@@ -136,7 +136,7 @@ func (c *Config) sidecarEnv(probes kubelet.Probes) []corev1.EnvVar {
 		set("OUTRIGGER_ANNOTATIONS_FILE", mountPath+"/"+annotationsFile)
 	} else {
 		set("OUTRIGGER_XDS", c.XDSAddress)
-		set("OUTRIGGER_CA_FILE", mountPath+"/"+certfile.RootsName)
+		set("OUTRIGGER_CA_FILE", mountPath+"/"+pki.RootsName)
 		set("OUTRIGGER_TOKEN_FILE", mountPath+"/"+tokenFile)
 		set("OUTRIGGER_TRUST_DOMAIN", c.TrustDomain)
 	}
@@ -150,7 +150,7 @@ func (c *Config) sidecarEnv(probes kubelet.Probes) []corev1.EnvVar {
 func (c *Config) volume() corev1.Volume {
 	sources := []corev1.VolumeProjection{
 		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: token.Audience, ExpirationSeconds: new(tokenSeconds), Path: tokenFile}},
-		{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: certfile.RootsConfigMap}}},
+		{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: pki.RootsConfigMap}}},
 	}
 	if c.Bootstrap != "" {
 		sources = []corev1.VolumeProjection{{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{

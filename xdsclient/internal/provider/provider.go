@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 const (
@@ -99,12 +99,12 @@ func (p *Provider) read() error {
 }
 
 func (p *Provider) readIdentity() (*tls.Certificate, error) {
-	chain, chainErr := certfile.ReadFile(p.files.Certificate)
-	key, keyErr := certfile.ReadFile(p.files.Key)
+	chain, chainErr := pki.ReadFile(p.files.Certificate)
+	key, keyErr := pki.ReadFile(p.files.Key)
 	if err := cmp.Or(chainErr, keyErr); err != nil {
 		return nil, err
 	}
-	pair, err := certfile.ParsePair(chain, key)
+	pair, err := pki.ParsePair(chain, key)
 	if err != nil {
 		return nil, fmt.Errorf("%s with %s: %w", p.files.Certificate, p.files.Key, err)
 	}
@@ -112,15 +112,15 @@ func (p *Provider) readIdentity() (*tls.Certificate, error) {
 }
 
 func (p *Provider) readRoots() (*x509.CertPool, error) {
-	text, err := certfile.ReadFile(p.files.Roots)
+	text, err := pki.ReadFile(p.files.Roots)
 	if err != nil {
 		return nil, err
 	}
-	roots, err := certfile.ParseCertificates(text)
+	roots, err := pki.ParseCertificates(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.files.Roots, err)
 	}
-	return certfile.Pool(roots), nil
+	return pki.Pool(roots), nil
 }
 
 // keep stores a reading, unless it failed and an earlier one did not: a file may be half-written.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
 
@@ -65,7 +65,7 @@ func (p *RootsPublisher) Run(ctx context.Context) error {
 	}
 	var namespacesSynced, configMapsSynced cache.InformerSynced
 	p.namespaces, namespacesSynced = watch("namespaces", &corev1.Namespace{}, fields.Everything())
-	p.configMaps, configMapsSynced = watch("configmaps", &corev1.ConfigMap{}, fields.OneTermEqualSelector("metadata.name", certfile.RootsConfigMap))
+	p.configMaps, configMapsSynced = watch("configmaps", &corev1.ConfigMap{}, fields.OneTermEqualSelector("metadata.name", pki.RootsConfigMap))
 	if !cache.WaitForCacheSync(ctx.Done(), namespacesSynced, configMapsSynced) {
 		return nil
 	}
@@ -98,7 +98,7 @@ func (p *RootsPublisher) publish(ctx context.Context) {
 	}
 	roots, failures := string(p.authority.Roots()), map[string]string{}
 	for _, configMap := range outdated {
-		if configMap.Data[certfile.RootsName] == roots {
+		if configMap.Data[pki.RootsName] == roots {
 			continue
 		}
 		err := p.write(ctx, configMap, roots)
@@ -125,12 +125,12 @@ func (p *RootsPublisher) outdated() []*corev1.ConfigMap {
 		if namespace.DeletionTimestamp != nil {
 			continue
 		}
-		stored, _, _ := p.configMaps.GetByKey(cache.NewObjectName(namespace.Name, certfile.RootsConfigMap).String())
+		stored, _, _ := p.configMaps.GetByKey(cache.NewObjectName(namespace.Name, pki.RootsConfigMap).String())
 		if configMap, exists := stored.(*corev1.ConfigMap); !exists {
 			outdated = append(outdated, &corev1.ConfigMap{
-				ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: certfile.RootsConfigMap, Labels: managedLabels()},
+				ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: pki.RootsConfigMap, Labels: managedLabels()},
 			})
-		} else if configMap.Data[certfile.RootsName] != roots {
+		} else if configMap.Data[pki.RootsName] != roots {
 			outdated = append(outdated, configMap.DeepCopy())
 		}
 	}
@@ -141,7 +141,7 @@ func (p *RootsPublisher) write(ctx context.Context, configMap *corev1.ConfigMap,
 	if configMap.Data == nil {
 		configMap.Data = map[string]string{}
 	}
-	configMap.Data[certfile.RootsName] = roots
+	configMap.Data[pki.RootsName] = roots
 	request := p.core.Post()
 	if configMap.ResourceVersion != "" {
 		request = p.core.Put().Name(configMap.Name)

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
 )
 
@@ -41,7 +41,7 @@ func newPublishTest(t *testing.T) *publishTest {
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.writes[r.Method+" "+configMap.Namespace+"@"+configMap.ResourceVersion] = configMap.Data[certfile.RootsName]
+		p.writes[r.Method+" "+configMap.Namespace+"@"+configMap.ResourceVersion] = configMap.Data[pki.RootsName]
 	}
 	routes := p.secret.routes()
 	routes["POST /api/v1/namespaces/{namespace}/configmaps"] = write
@@ -58,8 +58,8 @@ func (p *publishTest) add(namespace, roots string) {
 	p.namespaces.Add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}})
 	if roots != "" {
 		p.configMaps.Add(&corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: certfile.RootsConfigMap, ResourceVersion: "7"},
-			Data:       map[string]string{certfile.RootsName: roots},
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: pki.RootsConfigMap, ResourceVersion: "7"},
+			Data:       map[string]string{pki.RootsName: roots},
 		})
 	}
 }
@@ -92,7 +92,7 @@ func TestRootsAreWrittenOnlyWhereMissingOrWrongAndOneRefusalStopsNoOther(t *test
 func TestAReplicaThatIsBehindDoesNotUndoARotation(t *testing.T) {
 	p := newPublishTest(t)
 	both := append(p.authority.Roots(), pkitest.NewRoot(t).PEM()...)
-	p.secret.edit(func(data map[string][]byte) { data[certfile.RootsName] = both })
+	p.secret.edit(func(data map[string][]byte) { data[pki.RootsName] = both })
 	p.add("done-by-the-other", string(both))
 	p.publish(t.Context())
 	p.expect(t, map[string]string{})

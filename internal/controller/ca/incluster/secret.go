@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
 
@@ -67,13 +67,13 @@ func (s *Secret) Load(ctx context.Context) (ca.Material, error) {
 	if err := ca.CheckVersion(secret.Data[ca.VersionName]); err != nil {
 		return ca.Material{}, err
 	}
-	for _, key := range []string{certfile.ChainName, certfile.KeyName, certfile.RootsName} {
+	for _, key := range []string{pki.ChainName, pki.KeyName, pki.RootsName} {
 		if len(secret.Data[key]) == 0 {
 			return ca.Material{}, fmt.Errorf("it lacks the key %s", key)
 		}
 	}
 	return ca.Material{
-		Chain: secret.Data[certfile.ChainName], Key: secret.Data[certfile.KeyName], Roots: secret.Data[certfile.RootsName],
+		Chain: secret.Data[pki.ChainName], Key: secret.Data[pki.KeyName], Roots: secret.Data[pki.RootsName],
 	}, nil
 }
 
@@ -116,10 +116,10 @@ func (s *Secret) create(ctx context.Context) (*corev1.Secret, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: s.name, Labels: managedLabels()},
 		Type:       corev1.SecretTypeTLS,
 		Data: map[string][]byte{
-			ca.VersionName:     []byte(ca.FormatVersion),
-			certfile.ChainName: material.Chain,
-			certfile.KeyName:   material.Key,
-			certfile.RootsName: material.Roots,
+			ca.VersionName: []byte(ca.FormatVersion),
+			pki.ChainName:  material.Chain,
+			pki.KeyName:    material.Key,
+			pki.RootsName:  material.Roots,
 		},
 	}).Do(ctx).Into(&created)
 	return &created, err

@@ -18,8 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 )
 
 const (
@@ -79,7 +79,7 @@ func TestReplicasThatAllFindNoSecretEndWithOneAuthority(t *testing.T) {
 	for range replicas {
 		starting.Go(func() {
 			ca := must(ca.New(t.Context(), NewSecret(client, "mesh", DefaultSecretName), ca.Options{}))
-			if !bytes.Equal(ca.Roots(), stored.object().Data[certfile.RootsName]) {
+			if !bytes.Equal(ca.Roots(), stored.object().Data[pki.RootsName]) {
 				t.Error("a replica has a root of its own")
 			}
 		})
@@ -93,8 +93,8 @@ func TestReplicasThatAllFindNoSecretEndWithOneAuthority(t *testing.T) {
 
 func TestASecretOfTheFirstFormatStillOpens(t *testing.T) {
 	stored := firstFormat()
-	roots := stored.object().Data[certfile.RootsName]
-	made := must(certfile.ParseCertificates(roots))[0].NotBefore
+	roots := stored.object().Data[pki.RootsName]
+	made := must(pki.ParseCertificates(roots))[0].NotBefore
 	ca := must(ca.New(t.Context(), NewSecret(simulatedAPI(t, stored.routes()), "mesh", DefaultSecretName),
 		ca.Options{Now: func() time.Time { return made.Add(time.Hour) }}))
 	if !bytes.Equal(ca.Roots(), roots) {

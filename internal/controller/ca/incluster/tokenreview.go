@@ -16,8 +16,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
-	"github.com/outrigger-mesh/outrigger/internal/token"
 )
 
 const (

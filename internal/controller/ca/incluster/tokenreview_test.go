@@ -14,7 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/outrigger-mesh/outrigger/internal/token"
+	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 )
 
 type reviewTest struct {

@@ -1,4 +1,4 @@
-package certfile
+package pki
 
 import (
 	"bytes"

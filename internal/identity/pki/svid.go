@@ -1,5 +1,4 @@
-// Package svid checks certificates that carry a SPIFFE ID, in the same way for sidecars and the controller.
-package svid
+package pki
 
 import (
 	"crypto/x509"
@@ -9,8 +8,6 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
-
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
 )
 
 // ControllerPath is the path of the controller's SPIFFE ID. It lies outside /ns/, so that no
@@ -37,7 +34,7 @@ func Verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) (spi
 	leaf := chain[0]
 	_, err := leaf.Verify(x509.VerifyOptions{
 		Roots:         roots,
-		Intermediates: certfile.Pool(chain[1:]),
+		Intermediates: Pool(chain[1:]),
 		CurrentTime:   now,
 		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
 	})

@@ -16,9 +16,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
-	"github.com/outrigger-mesh/outrigger/internal/certfile"
-	"github.com/outrigger-mesh/outrigger/internal/certrpc"
-	"github.com/outrigger-mesh/outrigger/internal/svid"
+	"github.com/outrigger-mesh/outrigger/internal/identity/certrpc"
+	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 
@@ -72,11 +71,11 @@ func (c *controllerCheck) verify(state tls.ConnectionState) error {
 	if err != nil {
 		return err
 	}
-	id, err := svid.Verify(state.PeerCertificates, roots, time.Now())
+	id, err := pki.Verify(state.PeerCertificates, roots, time.Now())
 	switch {
 	case err != nil:
 		return fmt.Errorf("checking the controller against %s: %w", c.config.CAFile, err)
-	case id.Path() != svid.ControllerPath:
+	case id.Path() != pki.ControllerPath:
 		return fmt.Errorf("the server is %s, not the controller", id)
 	case c.config.TrustDomain != "" && id.TrustDomain().Name() != c.config.TrustDomain:
 		return fmt.Errorf("the controller is %s, outside the trust domain %s", id, c.config.TrustDomain)
@@ -86,11 +85,11 @@ func (c *controllerCheck) verify(state tls.ConnectionState) error {
 
 // roots returns the file's roots or, while it is missing or damaged, those that it last held.
 func (c *controllerCheck) roots() (*x509.CertPool, error) {
-	text, err := certfile.ReadFile(c.config.CAFile)
+	text, err := pki.ReadFile(c.config.CAFile)
 	if err == nil {
 		var roots []*x509.Certificate
-		if roots, err = certfile.ParseCertificates(text); err == nil {
-			c.lastGood.Store(certfile.Pool(roots))
+		if roots, err = pki.ParseCertificates(text); err == nil {
+			c.lastGood.Store(pki.Pool(roots))
 		}
 	}
 	if pool := c.lastGood.Load(); pool != nil {
@@ -104,7 +103,7 @@ type tokenFile string
 func (tokenFile) RequireTransportSecurity() bool { return true }
 
 func (path tokenFile) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	text, err := certfile.ReadFile(string(path))
+	text, err := pki.ReadFile(string(path))
 	if err != nil {
 		return nil, fmt.Errorf("reading the token: %w", err)
 	}

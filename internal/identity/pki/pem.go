@@ -1,5 +1,6 @@
-// Package certfile reads and writes certificates and keys as PEM, and follows the files that hold them.
-package certfile
+// Package pki reads and writes certificates and keys as PEM, and checks those that carry a SPIFFE ID,
+// in the same way for sidecars and the controller.
+package pki
 
 import (
 	"bytes"
