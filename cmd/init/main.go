@@ -1,9 +1,6 @@
 // Command init redirects a pod's TCP connections to its sidecar.
 package main
 
-import (
-	"github.com/outrigger-mesh/outrigger/internal/command/redirect"
-	"github.com/outrigger-mesh/outrigger/internal/process/cli"
-)
+import "github.com/outrigger-mesh/outrigger/internal/process/cli"
 
-func main() { cli.Main(redirect.New()) }
+func main() { cli.Main(newCommand()) }

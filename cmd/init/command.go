@@ -1,5 +1,4 @@
-// Package redirect is the command line of the init container.
-package redirect
+package main
 
 import (
 	"fmt"
@@ -18,8 +17,8 @@ type options struct {
 	dryRun, remove                             bool
 }
 
-// New returns the command.
-func New() *cobra.Command {
+// newCommand returns the command line of the init container.
+func newCommand() *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
 		Use:   "init",
