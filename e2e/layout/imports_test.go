@@ -93,7 +93,7 @@ func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
 		"golang.org/x/net/http2": {"internal/dataplane/codec/h2"},
 		"github.com/coreos":      {"intercept"},
 		module + "e2e":           {"e2e"},
-		module + "internal/lab":  {"e2e", "bench", "internal/ctl/demo/scenes", "internal/ctl/demo"},
+		module + "internal/lab":  {"e2e", "bench", "internal/ctl/demo"},
 	} {
 		for _, folder := range allowed {
 			mustExist(t, folder)
