@@ -43,6 +43,8 @@ import (
 
 const (
 	rootVariable = "OUTRIGGER_E2E_ROOT"
+	// binariesVariable names a folder of programs to test instead of the checkout's.
+	binariesVariable = "OUTRIGGER_E2E_BINARIES"
 	// testsAtOnce is the default of -parallel. These tests mostly wait.
 	testsAtOnce = "6"
 )
@@ -57,6 +59,7 @@ var (
 )
 
 // Main builds the programs, runs the tests in private namespaces, and exits.
+// With OUTRIGGER_E2E_BINARIES=DIR it builds nothing, and tests the programs in DIR.
 func Main(m *testing.M) {
 	if err := flag.Set("test.parallel", testsAtOnce); err != nil {
 		fatal(err)
@@ -69,9 +72,14 @@ func Main(m *testing.M) {
 		}
 		os.Exit(m.Run())
 	}
-	root, err := build()
+	root, err := findRoot()
 	if err != nil {
 		fatal(err)
+	}
+	if givenDir(root) == "" {
+		if err := build(root); err != nil {
+			fatal(err)
+		}
 	}
 	status, err := lab.RunIsolated(context.Background(), rootVariable+"="+root)
 	if errors.Is(err, lab.ErrNoPrivilege) {
@@ -128,23 +136,36 @@ func Need(t testing.TB, programs ...string) {
 
 func binDir(root string) string { return filepath.Join(root, "bin", "e2e") }
 
-// build brings the programs up to date. Packages of tests take turns, so only the first does any work.
-func build() (root string, err error) {
+// givenDir is the folder that binariesVariable names, or "". A relative one starts
+// at the checkout's top, since each package's tests run in a folder of their own.
+func givenDir(root string) string {
+	dir := os.Getenv(binariesVariable)
+	if dir == "" || filepath.IsAbs(dir) {
+		return dir
+	}
+	return filepath.Join(root, dir)
+}
+
+func findRoot() (string, error) {
 	gomod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("find the checkout: %w", err)
 	}
-	root = filepath.Dir(strings.TrimSpace(string(gomod)))
+	return filepath.Dir(strings.TrimSpace(string(gomod))), nil
+}
+
+// build brings the programs up to date. Packages of tests take turns, so only the first does any work.
+func build(root string) error {
 	if err := os.MkdirAll(binDir(root), 0o755); err != nil {
-		return "", err
+		return err
 	}
 	lock, err := os.Open(binDir(root))
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer lock.Close()
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return "", err
+		return err
 	}
 	goBuild := func(cgo string, args ...string) error {
 		cmd := exec.Command("go", append([]string{"build"}, args...)...)
@@ -159,10 +180,17 @@ func build() (root string, err error) {
 	if err == nil && Race() {
 		err = goBuild("1", "-ldflags=-w", "-race", "-o", binDir(root)+"/race/", "./cmd/sidecar")
 	}
-	return root, err
+	return err
 }
 
 func stage(root string) (err error) {
+	if dir := givenDir(root); dir != "" {
+		if plainBinaries, err = lab.BinariesIn(dir).Stage(); err != nil {
+			return fmt.Errorf("%s must name a folder with init, sidecar, controller and outrigger: %w", binariesVariable, err)
+		}
+		testedBinaries = plainBinaries
+		return nil
+	}
 	if plainBinaries, err = lab.BinariesIn(binDir(root)).Stage(); err != nil {
 		return err
 	}
@@ -176,6 +204,10 @@ func stage(root string) (err error) {
 // dependOnSources lists the source folders while `go test` is watching. It
 // would otherwise reuse a result after a change to code that tests only run.
 var dependOnSources = sync.OnceFunc(func() {
+	if dir := givenDir(Root()); dir != "" {
+		_, _ = os.ReadDir(dir)
+		return
+	}
 	for _, dir := range []string{"cmd", "intercept", "internal", "lb", "mtls", "xdsclient", "deploy"} {
 		_ = filepath.WalkDir(filepath.Join(Root(), dir), func(string, fs.DirEntry, error) error { return nil })
 	}

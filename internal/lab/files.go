@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -19,6 +20,16 @@ func BinariesIn(dir string) Binaries {
 		Sidecar:    filepath.Join(dir, "sidecar"),
 		Controller: filepath.Join(dir, "controller"),
 		Outrigger:  filepath.Join(dir, "outrigger"),
+	}
+}
+
+// or fills the paths that b lacks from defaults.
+func (b Binaries) or(defaults Binaries) Binaries {
+	return Binaries{
+		Init:       cmp.Or(b.Init, defaults.Init),
+		Sidecar:    cmp.Or(b.Sidecar, defaults.Sidecar),
+		Controller: cmp.Or(b.Controller, defaults.Controller),
+		Outrigger:  cmp.Or(b.Outrigger, defaults.Outrigger),
 	}
 }
 

@@ -91,8 +91,13 @@ func New(options Options) (*Lab, error) {
 // StartController starts the controller, or another after the last has ended,
 // and waits until it is ready.
 func (l *Lab) StartController(ctx context.Context, args ...string) error {
+	return l.StartControllerFrom(ctx, l.options.Binaries, args...)
+}
+
+// StartControllerFrom is StartController with the controller of other binaries than the lab's.
+func (l *Lab) StartControllerFrom(ctx context.Context, binaries Binaries, args ...string) error {
 	controller, err := l.Node.Start(Command{Args: slices.Concat(
-		[]string{l.options.Binaries.Controller, "--manifests", l.ManifestDir, "--ca-dir", l.CADir},
+		[]string{binaries.Controller, "--manifests", l.ManifestDir, "--ca-dir", l.CADir},
 		l.options.ControllerArgs, args)})
 	if err != nil {
 		return err

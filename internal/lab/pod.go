@@ -46,6 +46,8 @@ type PodSpec struct {
 	// Manual leaves it to the caller to run init and start the sidecar.
 	Manual bool
 
+	// Binaries may name another Init, Sidecar or Outrigger (which issues its token) than the lab's.
+	Binaries Binaries
 	// SidecarArgs follow the arguments that the lab gives.
 	SidecarArgs, SidecarEnv []string
 	// SidecarCPUs, if set, are the only processors that the sidecar may use.
@@ -103,6 +105,7 @@ func (l *Lab) newPod(spec PodSpec) (*Pod, error) {
 	serial := l.nextSerial()
 	spec.Namespace = cmp.Or(spec.Namespace, "default")
 	spec.Account = cmp.Or(spec.Account, "default")
+	spec.Binaries = spec.Binaries.or(l.options.Binaries)
 	if spec.Outside {
 		spec.Unmeshed, spec.Unlisted = true, true
 	}
@@ -150,7 +153,7 @@ func (p *Pod) Mesh(ctx context.Context) error {
 
 // InitCommand runs init as the webhook would configure it for this pod.
 func (p *Pod) InitCommand(args ...string) Command {
-	command := []string{p.lab.options.Binaries.Init}
+	command := []string{p.Binaries.Init}
 	if Rootless() {
 		command = append(command, "--proxy-mark", socketMark)
 	}
@@ -166,7 +169,7 @@ func (p *Pod) InitCommand(args ...string) Command {
 // SidecarCommand runs the sidecar's program as its user, with just these arguments.
 func (p *Pod) SidecarCommand(args ...string) Command {
 	command := Command{
-		Args: append([]string{p.lab.options.Binaries.Sidecar}, args...),
+		Args: append([]string{p.Binaries.Sidecar}, args...),
 		Env:  slices.Clone(p.SidecarEnv), CPUs: p.SidecarCPUs, Cgroup: p.SidecarCgroup,
 	}
 	if Rootless() {
@@ -186,7 +189,7 @@ func (p *Pod) XDSAddr() string { return netip.AddrPortFrom(NodeIP(p.IP()), xdsPo
 // StartSidecar starts a sidecar that uses the lab's controller, and does not wait for it.
 func (p *Pod) StartSidecar(ctx context.Context, args ...string) error {
 	name := p.Namespace + "/" + p.Name
-	token, err := p.lab.Node.Run(ctx, Command{Args: []string{p.lab.options.Binaries.Outrigger, "token", "--ca-dir", p.lab.CADir, name}})
+	token, err := p.lab.Node.Run(ctx, Command{Args: []string{p.Binaries.Outrigger, "token", "--ca-dir", p.lab.CADir, name}})
 	if err != nil {
 		return err
 	}
