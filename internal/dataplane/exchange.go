@@ -72,13 +72,13 @@ type spentExchange exchange
 func (x *spentExchange) RunDeferred() {
 	p := x.client.proxy
 	*x = spentExchange{}
-	p.spares.Give((*exchange)(x))
+	p.spares.Put((*exchange)(x))
 }
 
 func (c *client) newExchange(down message.Stream, head *message.Head, end bool) *exchange {
 	p := c.proxy
 	head.Fields = withoutClientID(head.Fields)
-	x := p.spares.Take()
+	x := p.spares.Get()
 	x.client, x.down, x.head, x.start = c, down, head, p.loop.Now()
 	x.headOnly, x.requestEnded, x.grpcStatus = end, end, noGRPCStatus
 	p.exchanges.add(x)

@@ -85,7 +85,7 @@ type Proxy struct {
 	backends     map[backendKey]*backend
 	ports        map[uint16]*port
 	exchanges    exchangeList
-	spares       loop.Spares[exchange]
+	spares       loop.FreeList[exchange]
 	handshakes   int
 	lastUnmeshed time.Time
 	// keptBytes is the memory of all exchanges' replays.

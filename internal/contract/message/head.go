@@ -106,21 +106,21 @@ type Terms struct {
 	Load int32
 }
 
-// Space is memory for one head at a time, so that a request need not allocate its own.
-type Space struct {
+// HeadBuffer is memory for one head at a time, so that a request need not allocate its own.
+type HeadBuffer struct {
 	head   Head
 	fields [12]Field
 }
 
 // NewHead returns an empty head with room for the given number of fields, in place of the last one.
-func (s *Space) NewHead(fields int) *Head {
-	if s.head = (Head{Fields: s.fields[:0]}); fields > len(s.fields) {
-		s.head.Fields = make([]Field, 0, fields)
+func (b *HeadBuffer) NewHead(fields int) *Head {
+	if b.head = (Head{Fields: b.fields[:0]}); fields > len(b.fields) {
+		b.head.Fields = make([]Field, 0, fields)
 	}
-	return &s.head
+	return &b.head
 }
 
-// Clone returns a copy that outlives the head's Space.
+// Clone returns a copy that outlives the head's HeadBuffer.
 func (h *Head) Clone() *Head {
 	clone := *h
 	clone.Fields = slices.Clone(h.Fields)

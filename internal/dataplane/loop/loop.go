@@ -74,7 +74,7 @@ type Loop struct {
 	timers     timerHeap
 	stalls     list.List
 	sparePorts sparePorts
-	spares     []sparesOfAType
+	freeLists  []anyFreeList
 	stopped    bool
 	kernel     kernelMemory
 

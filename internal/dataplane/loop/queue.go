@@ -10,7 +10,7 @@ const (
 	largeChunk = 16 << 10
 	// smallChunk keeps a short body that waits for long, as a long poll's does, from holding a large one.
 	smallChunk = 1 << 10
-	// windowShare is the part of the budget, as a divisor, that may be promised as larger windows.
+	// windowShare is the part of the budget, as a divisor, that may be reserved as larger windows.
 	windowShare = 8
 )
 
@@ -22,8 +22,8 @@ type chunk struct {
 
 // Pool supplies the memory of queues, and counts it against one budget.
 type Pool struct {
-	budget, used, promised int64
-	small                  Spares[chunk]
+	budget, used, reserved int64
+	small                  FreeList[chunk]
 	// The collector empties large, so that a burst leaves no memory behind.
 	large sync.Pool
 }
@@ -34,21 +34,21 @@ func (p *Pool) Used() int64 { return p.used }
 // Charge counts n bytes that are held outside any queue, or releases them if n is negative.
 func (p *Pool) Charge(n int) { p.used += int64(n) }
 
-// Promise reserves n bytes for a flow-control window beyond its first size, if they can be spared.
-func (p *Pool) Promise(n int) bool {
-	if p.promised+int64(n) > p.budget/windowShare {
+// Reserve sets aside n bytes for a flow-control window beyond its first size, if they can be spared.
+func (p *Pool) Reserve(n int) bool {
+	if p.reserved+int64(n) > p.budget/windowShare {
 		return false
 	}
-	p.promised += int64(n)
+	p.reserved += int64(n)
 	return true
 }
 
-// Withdraw undoes a Promise.
-func (p *Pool) Withdraw(n int) { p.promised -= int64(n) }
+// Release undoes a Reserve.
+func (p *Pool) Release(n int) { p.reserved -= int64(n) }
 
 func (p *Pool) take(size int) (c *chunk) {
 	if p.used += int64(size); size == smallChunk {
-		c = p.small.Take()
+		c = p.small.Get()
 	} else if c, _ = p.large.Get().(*chunk); c == nil {
 		c = new(chunk)
 	}
@@ -61,7 +61,7 @@ func (p *Pool) take(size int) (c *chunk) {
 func (p *Pool) give(c *chunk) {
 	p.used -= int64(cap(c.data))
 	if *c = (chunk{data: c.data[:0]}); cap(c.data) == smallChunk {
-		p.small.Give(c)
+		p.small.Put(c)
 	} else {
 		p.large.Put(c)
 	}

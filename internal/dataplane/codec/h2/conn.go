@@ -7,7 +7,6 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/rawtcp"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
 
@@ -48,8 +47,8 @@ type Conn struct {
 	server  message.Server // nil on a client connection
 	owner   Owner
 
-	streams map[uint32]*Stream
-	spares  *loop.Spares[Stream]
+	streams  map[uint32]*Stream
+	freeList *loop.FreeList[Stream]
 	// lastStream is the highest ID that the client side has used.
 	lastStream uint32
 	// waiting holds the streams that have data and credit, but found the connection full.
@@ -76,7 +75,7 @@ type Conn struct {
 func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 	c := &Conn{
 		socket: socket, loop: socket.Loop(), dialect: dialect, owner: owner,
-		streams: map[uint32]*Stream{}, spares: loop.SparesOf[Stream](socket.Loop()),
+		streams: map[uint32]*Stream{}, freeList: loop.FreeListOf[Stream](socket.Loop()),
 		sendWindow: firstWindow, peerWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
 		lastAccepted: maxStreamID, lastHeard: socket.Loop().Now(),
 	}
@@ -147,7 +146,7 @@ func (c *Conn) AssumeStreamLimit(limit int) { c.peerMaxStreams = max(limit, 1) }
 func (c *Conn) Open(handler message.ReplyHandler) message.BackendStream {
 	c.lastStream = (c.lastStream + 1) | 1
 	c.retiring = c.lastStream == maxStreamID
-	s := c.add(c.spares.Take(), c.lastStream)
+	s := c.add(c.freeList.Get(), c.lastStream)
 	s.handler, s.onReply = handler, handler
 	return s
 }
@@ -247,7 +246,7 @@ func (c *Conn) OnEOF() {
 }
 
 // OnError implements loop.Handler.
-func (c *Conn) OnError(err error) { c.end(rawtcp.Failure(err, c.peerLost())) }
+func (c *Conn) OnError(err error) { c.end(loop.Failure(err, c.peerLost())) }
 
 // OnCongestion implements loop.Handler.
 func (c *Conn) OnCongestion(congested bool) {

@@ -20,8 +20,8 @@ const (
 type Dialect interface {
 	AppendHead(out []byte, head *message.Head) []byte
 	AppendTrailers(out []byte, fields []message.Field) []byte
-	DecodeRequest(space *message.Space, block []byte) (*message.Head, error)
-	DecodeReply(space *message.Space, block []byte, request *message.Head) (*message.Head, error)
+	DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*message.Head, error)
+	DecodeReply(headBuffer *message.HeadBuffer, block []byte, request *message.Head) (*message.Head, error)
 	DecodeTrailers(block []byte) ([]message.Field, error)
 	// LimitTable applies the peer's SETTINGS_HEADER_TABLE_SIZE.
 	LimitTable(size uint32)
@@ -109,7 +109,7 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
 		return connErr
 	}
 	if s != nil && !s.gotHead {
-		head, err := c.dialect.DecodeReply(&s.space, block, s.request)
+		head, err := c.dialect.DecodeReply(&s.headBuffer, block, s.request)
 		if fatal(err) == nil {
 			s.receiveReply(head, err, end)
 		}
@@ -124,8 +124,8 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
 }
 
 func (c *Conn) receiveRequest(id uint32, block []byte, end bool) *connError {
-	s := c.spares.Take()
-	head, err := c.dialect.DecodeRequest(&s.space, block)
+	s := c.freeList.Get()
+	head, err := c.dialect.DecodeRequest(&s.headBuffer, block)
 	if connErr := fatal(err); connErr != nil {
 		return connErr
 	}

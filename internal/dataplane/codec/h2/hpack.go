@@ -127,18 +127,18 @@ func (d *standard) decode(block []byte) (pseudo, fields []message.Field, err err
 	return d.fields[:n], d.fields[n:], nil
 }
 
-func newHead(space *message.Space, fields []message.Field) *message.Head {
-	head := space.NewHead(len(fields))
+func newHead(headBuffer *message.HeadBuffer, fields []message.Field) *message.Head {
+	head := headBuffer.NewHead(len(fields))
 	head.Version, head.Fields = message.HTTP2, append(head.Fields, fields...)
 	return head
 }
 
-func (d *standard) DecodeRequest(space *message.Space, block []byte) (*message.Head, error) {
+func (d *standard) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*message.Head, error) {
 	pseudo, fields, err := d.decode(block)
 	if err != nil {
 		return nil, err
 	}
-	head := newHead(space, fields)
+	head := newHead(headBuffer, fields)
 	for i := range pseudo {
 		var place *string
 		switch pseudo[i].Name {
@@ -159,7 +159,7 @@ func (d *standard) DecodeRequest(space *message.Space, block []byte) (*message.H
 	return head, PrepareRequest(head)
 }
 
-func (d *standard) DecodeReply(space *message.Space, block []byte, request *message.Head) (*message.Head, error) {
+func (d *standard) DecodeReply(headBuffer *message.HeadBuffer, block []byte, request *message.Head) (*message.Head, error) {
 	pseudo, fields, err := d.decode(block)
 	if err != nil {
 		return nil, err
@@ -167,7 +167,7 @@ func (d *standard) DecodeReply(space *message.Space, block []byte, request *mess
 	if len(pseudo) != 1 || pseudo[0].Name != ":status" || len(pseudo[0].Value) != 3 {
 		return nil, errPseudoField
 	}
-	head := newHead(space, fields)
+	head := newHead(headBuffer, fields)
 	status, _ := message.ParseLength(pseudo[0].Value)
 	head.Status = int(status)
 	return head, PrepareReply(head, request)

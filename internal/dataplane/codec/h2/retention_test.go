@@ -50,7 +50,7 @@ func TestAReplyThatWaitsForCreditDoesNotHoldItsRequestsHead(t *testing.T) {
 		conn = Serve(socket, Standard(), refuser{}, Owner{})
 		conn.peerWindow = 0
 		stream := conn.add(new(Stream), 1)
-		head := stream.space.NewHead(message.MaxFields)
+		head := stream.headBuffer.NewHead(message.MaxFields)
 		head.Version, head.Fields = message.HTTP2, append(head.Fields, message.Field{Name: "x"})
 		field = weak.Make(&head.Fields[0])
 		stream.serve(head, true)

@@ -48,24 +48,24 @@ type Stream struct {
 	credited              bool
 
 	forgotten, spent bool
-	// space holds the head that the peer sends.
-	space message.Space
+	// headBuffer holds the head that the peer sends.
+	headBuffer message.HeadBuffer
 }
 
 // spentStream is a stream that is reused once the calls that led to its end have returned.
 type spentStream Stream
 
 func (s *spentStream) RunDeferred() {
-	spares := s.conn.spares
+	freeList := s.conn.freeList
 	*s = spentStream{}
-	spares.Give((*Stream)(s))
+	freeList.Put((*Stream)(s))
 }
 
 // lingeringStream is a closed stream that waits for credit, perhaps for ever. It lets go of its head,
 // which no longer counts against any limit.
 type lingeringStream Stream
 
-func (s *lingeringStream) RunDeferred() { s.space = message.Space{} }
+func (s *lingeringStream) RunDeferred() { s.headBuffer = message.HeadBuffer{} }
 
 // recycle offers a closed and forgotten stream for reuse, if its connection and the loop have let go of it.
 func (s *Stream) recycle() {
@@ -199,7 +199,7 @@ func (s *Stream) RunDeferred() {
 	}
 	l := s.conn.loop
 	growth := min(s.window*growFactor, maxStreamWindow) - s.window
-	if l.Now().Sub(s.lastCredit) > growWithin || !l.Buffers.Promise(growth) {
+	if l.Now().Sub(s.lastCredit) > growWithin || !l.Buffers.Reserve(growth) {
 		growth = 0
 	}
 	s.conn.writeNumber(frameWindowUpdate, s.id, uint32(s.owed+growth))
@@ -208,7 +208,7 @@ func (s *Stream) RunDeferred() {
 
 // makeRoomFor widens the window for a long reply at once, which saves the round trips of growing to it.
 func (s *Stream) makeRoomFor(length int64) {
-	if growth := int(min(length, maxStreamWindow)) - s.window; growth > 0 && !s.paused && s.conn.loop.Buffers.Promise(growth) {
+	if growth := int(min(length, maxStreamWindow)) - s.window; growth > 0 && !s.paused && s.conn.loop.Buffers.Reserve(growth) {
 		s.window += growth
 		s.conn.writeNumber(frameWindowUpdate, s.id, uint32(growth))
 	}
@@ -258,7 +258,7 @@ func (s *Stream) forget() {
 	s.forgotten, s.handler, s.request = true, nil, nil
 	s.pending.Clear(&c.loop.Buffers)
 	c.loop.Unstalled(&s.stall)
-	c.loop.Buffers.Withdraw(s.window - firstWindow)
+	c.loop.Buffers.Release(s.window - firstWindow)
 	delete(c.streams, s.id)
 	c.closeIfFinished()
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/rawtcp"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
 
@@ -20,12 +19,12 @@ type Pool interface {
 
 // ClientConn is a connection to a backend. It is also the Stream of the one request in progress.
 type ClientConn struct {
-	socket    *loop.Socket
-	pool      Pool
-	scanner   scanner
-	space     message.Space
-	reused    bool
-	idleSince time.Time
+	socket     *loop.Socket
+	pool       Pool
+	scanner    scanner
+	headBuffer message.HeadBuffer
+	reused     bool
+	idleSince  time.Time
 
 	// The request in progress; handler is nil between two.
 	handler message.ReplyHandler
@@ -152,7 +151,7 @@ func (c *ClientConn) readHead(p []byte) int {
 	var head *message.Head
 	var persistent, chunked bool
 	if err == nil {
-		head, err = parseReply(&c.space, block, lines)
+		head, err = parseReply(&c.headBuffer, block, lines)
 	}
 	if err == nil {
 		persistent, chunked, err = PrepareReply(head, c.request)
@@ -196,7 +195,7 @@ func (c *ClientConn) OnEOF() {
 }
 
 // OnError implements loop.Handler.
-func (c *ClientConn) OnError(err error) { c.fail(rawtcp.Failure(err, failure.BackendReset)) }
+func (c *ClientConn) OnError(err error) { c.fail(loop.Failure(err, failure.BackendReset)) }
 
 func (c *ClientConn) fail(why failure.Failure) {
 	if c.handler == nil {

@@ -62,8 +62,8 @@ func parseVersion(s string) (message.Version, bool) {
 	return 0, false
 }
 
-func parseRequest(space *message.Space, block string, lines int) (*message.Head, error) {
-	head := space.NewHead(lines) // the request line's place is left for the caller's identity
+func parseRequest(headBuffer *message.HeadBuffer, block string, lines int) (*message.Head, error) {
+	head := headBuffer.NewHead(lines) // the request line's place is left for the caller's identity
 	line, rest := cutLine(block)
 	head.Method, line, _ = strings.Cut(line, " ")
 	head.Target, line, _ = strings.Cut(line, " ")
@@ -76,8 +76,8 @@ func parseRequest(space *message.Space, block string, lines int) (*message.Head,
 	return head, err
 }
 
-func parseReply(space *message.Space, block string, lines int) (*message.Head, error) {
-	head := space.NewHead(lines - 1)
+func parseReply(headBuffer *message.HeadBuffer, block string, lines int) (*message.Head, error) {
+	head := headBuffer.NewHead(lines - 1)
 	line, rest := cutLine(block)
 	version, line, _ := strings.Cut(line, " ")
 	code, phrase, _ := strings.Cut(message.TrimSpace(line), " ")

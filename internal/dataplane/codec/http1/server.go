@@ -7,23 +7,22 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/rawtcp"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
 
 // maxDrainedBody is the most that is read of an unwanted body, to keep its connection.
 const maxDrainedBody = 256 << 10
 
-// headSpace is lent to a connection for one request, so that an idle one holds none.
-type headSpace struct {
-	message.Space
-	spares *loop.Spares[headSpace]
+// pooledHead is lent to a connection for one request, so that an idle one holds none.
+type pooledHead struct {
+	message.HeadBuffer
+	freeList *loop.FreeList[pooledHead]
 }
 
-// RunDeferred takes the space back, once the calls that ended its request have returned.
-func (s *headSpace) RunDeferred() {
-	s.Space = message.Space{}
-	s.spares.Give(s)
+// RunDeferred takes the headBuffer back, once the calls that ended its request have returned.
+func (s *pooledHead) RunDeferred() {
+	s.HeadBuffer = message.HeadBuffer{}
+	s.freeList.Put(s)
 }
 
 // Server is what a ServerConn gives its requests to.
@@ -37,7 +36,7 @@ type Server interface {
 type ServerConn struct {
 	socket    *loop.Socket
 	server    Server
-	spares    *loop.Spares[headSpace]
+	freeList  *loop.FreeList[pooledHead]
 	scanner   scanner
 	headTimer loop.Timer
 	retiring  bool
@@ -45,7 +44,7 @@ type ServerConn struct {
 
 	// The request in progress; request is nil between two.
 	request    *message.Head
-	space      *headSpace
+	headBuffer *pooledHead
 	handler    message.RequestHandler
 	body       bodyReader
 	reply      bodyWriter
@@ -60,7 +59,7 @@ type ServerConn struct {
 
 // Serve reads requests from socket.
 func Serve(socket *loop.Socket, server Server) *ServerConn {
-	c := &ServerConn{socket: socket, server: server, spares: loop.SparesOf[headSpace](socket.Loop())}
+	c := &ServerConn{socket: socket, server: server, freeList: loop.FreeListOf[pooledHead](socket.Loop())}
 	socket.SetHandler(c)
 	return c
 }
@@ -108,9 +107,9 @@ func (c *ServerConn) readHead(p []byte) int {
 	c.headTimer.Stop()
 	var head *message.Head
 	if err == nil {
-		c.space = c.spares.Take()
-		c.space.spares = c.spares
-		head, err = parseRequest(&c.space.Space, block, lines)
+		c.headBuffer = c.freeList.Get()
+		c.headBuffer.freeList = c.freeList
+		head, err = parseRequest(&c.headBuffer.HeadBuffer, block, lines)
 	}
 	if err == nil {
 		c.persistent, err = PrepareRequest(head)
@@ -192,7 +191,7 @@ func (c *ServerConn) OnEOF() {
 func (c *ServerConn) OnError(err error) {
 	c.headTimer.Stop()
 	c.persistent = false
-	c.fail(rawtcp.Failure(err, failure.ClientGone))
+	c.fail(loop.Failure(err, failure.ClientGone))
 }
 
 // OnCongestion implements loop.Handler.
@@ -274,8 +273,8 @@ func (c *ServerConn) send(p []byte, end bool, trailers []message.Field) {
 // Close implements message.Stream.
 func (c *ServerConn) Close(failure.Failure) {
 	request := c.request
-	c.socket.Loop().Defer(c.space)
-	c.request, c.space, c.handler, c.paused, c.holding = nil, nil, nil, false, false
+	c.socket.Loop().Defer(c.headBuffer)
+	c.request, c.headBuffer, c.handler, c.paused, c.holding = nil, nil, nil, false, false
 	switch {
 	case !c.reply.done:
 		c.socket.Reset()

@@ -31,7 +31,7 @@ var errMalformed = errors.New("malformed head on the link")
 
 // Dialect implements h2.LinkDialect. Heads are not compressed: copying costs less than HPACK, and
 // the requests of different clients share no table.
-type Dialect struct{ trailers message.Space }
+type Dialect struct{ trailers message.HeadBuffer }
 
 var _ h2.LinkDialect = &Dialect{}
 
@@ -72,12 +72,12 @@ func (r *reader) start() (message.Version, message.Terms) {
 }
 
 // head reads the fields into a new head, leaving a place for the caller's identity if asked to.
-func (r *reader) head(space *message.Space, spare int) *message.Head {
+func (r *reader) head(headBuffer *message.HeadBuffer, spare int) *message.Head {
 	count := int(r.number())
 	if count > min(maxFields, len(r.rest)) {
 		r.failed, count = true, 0
 	}
-	head := space.NewHead(count + spare)
+	head := headBuffer.NewHead(count + spare)
 	for range count {
 		head.Fields = append(head.Fields, message.Field{Sensitive: r.byte()&flagSensitive != 0, Name: r.text(), Value: r.text()})
 	}
@@ -92,12 +92,12 @@ func validFields(fields []message.Field) bool {
 
 // DecodeRequest implements h2.Dialect. It checks the head as if a client had sent it: a caller's
 // certificate says who it is, not that it runs our code.
-func (*Dialect) DecodeRequest(space *message.Space, block []byte) (*message.Head, error) {
+func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*message.Head, error) {
 	r := reader{rest: string(block)}
 	version, terms := r.start()
 	terms.PodUID = r.text()
 	method, target, scheme, authority := r.text(), r.text(), r.text(), r.text()
-	head := r.head(space, 1)
+	head := r.head(headBuffer, 1)
 	head.Version, head.Terms = version, terms
 	switch {
 	case r.failed:
@@ -118,11 +118,11 @@ func (*Dialect) DecodeRequest(space *message.Space, block []byte) (*message.Head
 }
 
 // DecodeReply implements h2.Dialect.
-func (*Dialect) DecodeReply(space *message.Space, block []byte, request *message.Head) (*message.Head, error) {
+func (*Dialect) DecodeReply(headBuffer *message.HeadBuffer, block []byte, request *message.Head) (*message.Head, error) {
 	r := reader{rest: string(block)}
 	version, terms := r.start()
 	status, phrase := int(r.number()), r.text()
-	head := r.head(space, 0)
+	head := r.head(headBuffer, 0)
 	head.Version, head.Terms, head.Status, head.Phrase = version, terms, status, phrase
 	switch {
 	case r.failed || status < 100 || status > 999:

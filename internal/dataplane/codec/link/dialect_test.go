@@ -35,9 +35,9 @@ func TestHeadsKeepTheirEncoding(t *testing.T) {
 		if got := string(new(Dialect).AppendHead(nil, head)); got != wire {
 			t.Errorf("got %q, want %q", got, wire)
 		}
-		got, err := new(Dialect).DecodeRequest(&message.Space{}, []byte(wire+future))
+		got, err := new(Dialect).DecodeRequest(&message.HeadBuffer{}, []byte(wire+future))
 		if head.Status != 0 {
-			got, err = new(Dialect).DecodeReply(&message.Space{}, []byte(wire+future), get)
+			got, err = new(Dialect).DecodeReply(&message.HeadBuffer{}, []byte(wire+future), get)
 		}
 		if diff := cmp.Diff(head, got); err != nil || diff != "" {
 			t.Errorf("%q: %v %s", wire, err, diff)
@@ -99,7 +99,7 @@ func TestAHeadThatCouldSmuggleIsRefused(t *testing.T) {
 		"two framings":         {Method: "POST", Target: "/", Fields: []message.Field{host, {Name: "Content-Length", Value: "1"}, {Name: "Transfer-Encoding", Value: "chunked"}}},
 	} {
 		for _, head.Version = range []message.Version{message.HTTP11, message.HTTP2, 9} {
-			if _, err := new(Dialect).DecodeRequest(&message.Space{}, new(Dialect).AppendHead(nil, &head)); err == nil {
+			if _, err := new(Dialect).DecodeRequest(&message.HeadBuffer{}, new(Dialect).AppendHead(nil, &head)); err == nil {
 				t.Errorf("%s: accepted as version %d", name, head.Version)
 			}
 		}

@@ -2,8 +2,6 @@
 package rawtcp
 
 import (
-	"errors"
-
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
@@ -27,17 +25,6 @@ func New(socket *loop.Socket, lost failure.Reason) *Stream {
 func (s *Stream) Start(handler message.Handler) {
 	s.handler = handler
 	s.socket.SetHandler(s)
-}
-
-// Failure describes a socket's error. lost is the reason for one that is the peer's doing.
-func Failure(err error, lost failure.Reason) failure.Failure {
-	switch {
-	case errors.Is(err, loop.ErrEvicted):
-		lost = failure.Overloaded
-	case errors.Is(err, loop.ErrPanic):
-		lost = failure.Internal
-	}
-	return failure.Failure{Reason: lost, Progress: failure.Sent, Detail: err.Error()}
 }
 
 // SendHead implements message.Stream. A connection has no head.
@@ -92,7 +79,7 @@ func (s *Stream) OnBytes(p []byte) int {
 func (s *Stream) OnEOF() { s.handler.OnData(nil, true) }
 
 // OnError implements loop.Handler.
-func (s *Stream) OnError(err error) { s.handler.OnFailure(Failure(err, s.lost)) }
+func (s *Stream) OnError(err error) { s.handler.OnFailure(loop.Failure(err, s.lost)) }
 
 // OnCongestion implements loop.Handler.
 func (s *Stream) OnCongestion(congested bool) { s.handler.OnCongestion(congested) }
