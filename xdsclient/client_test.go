@@ -159,13 +159,13 @@ func TestResourcesShapedLikeIstiodsResolve(t *testing.T) {
 	}
 	split := d.Select(&message.Head{})
 	stable := split.Targets[0].Cluster
-	call, _ := policy.ResolveCall(policy.Layer{Annotations: stable.Policy}, policy.Layer{Annotations: split.Policy})
+	call, _ := policy.ResolveCall(policy.Layer{Overrides: stable.Policy}, policy.Layer{Overrides: split.Policy})
 	if call.Timeout != 3*time.Second || call.Retries != 2 || call.RetryOn.GRPCCodes != 1<<1|1<<14 || call.RetryOn.ServerError ||
 		call.Balancing.Algorithm != lb.LeastRequest || call.Balancing.PanicThreshold != 0 || stable.Endpoints[1].Health != lb.Unhealthy {
 		t.Errorf("the split has policy %+v and endpoints %+v", call, stable.Endpoints)
 	}
 	beta := d.Select(&message.Head{Version: message.HTTP11, Target: "/", Fields: []message.Field{{Name: "X-Track", Value: "beta"}}})
-	if len(beta.Targets) != 1 || beta.Targets[0].Cluster != split.Targets[1].Cluster || beta.Policy[policy.Prefix+"timeout"] != "off" {
+	if len(beta.Targets) != 1 || beta.Targets[0].Cluster != split.Targets[1].Cluster || beta.Policy.Annotations()[policy.Prefix+"timeout"] != "off" {
 		t.Errorf("the header's route is %+v", beta)
 	}
 	if nacks := server.Seen().NACKs; len(nacks) != 0 {

@@ -64,12 +64,12 @@ func allTargets(config *mesh.Destination) iter.Seq2[*mesh.Route, *mesh.Target] {
 	}
 }
 
-func (d *destination) resolve(cluster, route policy.Annotations) (policy.Call, []policy.Setting) {
+func (d *destination) resolve(cluster, route policy.Overrides) (policy.Call, []policy.Setting) {
 	self := d.proxy.self
 	return policy.ResolveCall(
 		policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
-		policy.Layer{Source: policy.FromXDS, Annotations: cluster},
-		policy.Layer{Source: policy.FromXDS, Annotations: route},
+		policy.Layer{Source: policy.FromXDS, Overrides: cluster},
+		policy.Layer{Source: policy.FromXDS, Overrides: route},
 		policy.Layer{Source: policy.FromService, Annotations: d.routes.Annotations},
 		policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations},
 	)
@@ -94,7 +94,7 @@ func (d *destination) compile() {
 			c.update(config.Cluster)
 		}
 		t := &target{cluster: c, route: route, config: config, call: c.call}
-		if len(route.Policy) > 0 {
+		if route.Policy != (policy.Overrides{}) {
 			t.call, _ = d.resolve(config.Cluster.Policy, route.Policy)
 		}
 		d.targets[config] = t
@@ -135,7 +135,7 @@ func (c *cluster) describe(b lb.Backend) string {
 func (c *cluster) update(config *mesh.Cluster) {
 	p := c.destination.proxy
 	c.config = config
-	c.call, c.settings = c.destination.resolve(config.Policy, nil)
+	c.call, c.settings = c.destination.resolve(config.Policy, policy.Overrides{})
 	c.call.Balancing.MinRingSize = config.MinRingSize
 	c.call.Balancing.EjectFor = time.Duration(config.EjectSeconds * float64(time.Second))
 	c.endpoints = c.usableEndpoints()

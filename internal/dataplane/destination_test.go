@@ -37,7 +37,7 @@ func TestAnUnknownAddressIsPassedThroughUntilItTurnsOutToBeMeshed(t *testing.T) 
 	}}
 	r.entry.SetDestination(&mesh.Destination{
 		Address: r.app.address, Kind: mesh.Pod, Name: cluster.Name,
-		Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}},
+		Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}}},
 	})
 	client.expectEnd()
 	server.expectEnd()

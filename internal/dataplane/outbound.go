@@ -44,7 +44,7 @@ func (x *exchange) beginOutbound() {
 
 func (d *destination) route(head *message.Head) *target {
 	route := d.routes.Select(head)
-	if route == nil || len(route.Targets) == 0 {
+	if route == nil || route.Action != mesh.Forward {
 		return nil
 	}
 	var total uint64

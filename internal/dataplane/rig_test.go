@@ -200,7 +200,7 @@ func newRig(t testing.TB, way path, with setup) *rig {
 		r.entry = newSidecar(t, root, callerIdentity, with.budget)
 		r.entry.destination = &mesh.Destination{
 			Address: serviceAddress, Kind: mesh.Service, Name: cluster.Name, Protocol: protocol, Annotations: with.call,
-			Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}},
+			Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}}},
 		}
 		r.front = must(r.entry.ListenWithoutCapture(report.Outbound, serviceAddress))
 		r.entry.start(t, &mesh.Self{UID: "caller", Caller: lb.Caller{ID: "caller"}})

@@ -50,8 +50,8 @@ type Destination struct {
 // Cluster is a set of interchangeable endpoints.
 type Cluster struct {
 	Name string
-	// Policy is what standard xDS fields and the Service's spec say, spelt as annotations.
-	Policy policy.Annotations
+	// Policy is what standard xDS fields and the Service's spec say.
+	Policy policy.Overrides
 	// MinRingSize and EjectSeconds have no annotation; zero means the default.
 	MinRingSize  int
 	EjectSeconds float64

@@ -12,14 +12,34 @@ type VirtualHost struct {
 	Routes  []Route
 }
 
-// Route says where the requests that it matches go.
+// Route says what happens to the requests that it matches.
 type Route struct {
-	Name  string
-	Match Match
-	// Targets has at least one entry, unless the route's action is not supported.
+	Name   string
+	Match  Match
+	Action Action
+	// Forwarding is the zero value unless Action is Forward.
+	Forwarding
+}
+
+// Action is what a route does with a request. An action that needs settings has a struct of its own in Route,
+// as Forward has Forwarding.
+type Action uint8
+
+// The actions.
+const (
+	// Forward sends the request to one of the route's targets.
+	Forward Action = iota
+	// Unsupported fails the request. It stands for an xDS action that the sidecar lacks, such as a redirect,
+	// so that the request does not fall through to a later route.
+	Unsupported
+)
+
+// Forwarding is where a route sends a request, and everything that it does to the request on the way.
+type Forwarding struct {
+	// Targets has at least one entry.
 	Targets []Target
-	// Policy is the route's timeout, retry and hash policy, spelt as annotations.
-	Policy policy.Annotations
+	// Policy is the route's timeout, retries and hash key.
+	Policy policy.Overrides
 	// AttemptTimeout bounds each attempt's wait for a reply; zero means no bound.
 	AttemptTimeout time.Duration
 }

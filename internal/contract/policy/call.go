@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/outrigger-mesh/outrigger/lb"
 )
 
 // ResolveCall works out the policy for calls to one destination from layers that are given weakest first.
@@ -20,25 +22,30 @@ func ResolveCall(layers ...Layer) (Call, []Setting) {
 // tokenSyntax is that of header and cookie names (RFC 9110 §5.6.2).
 var tokenSyntax = regexp.MustCompile("^[!#$%&'*+.^_`|~0-9A-Za-z-]+$")
 
-var parseHashSource = oneOf([]choice[HashSource]{
+var hashSources = []choice[HashSource]{
 	{"header", HashHeader}, {"cookie", HashCookie}, {"query", HashQuery}, {"path", HashPath}, {"source-ip", HashSourceIP},
-})
+}
 
-// parseHashKey puts a header's name in lower case. Cookies and query parameters are case-sensitive.
 func parseHashKey(text string) (HashKey, error) {
 	kind, name, _ := strings.Cut(trim(text), ":")
-	source, err := parseHashSource(kind)
+	source, err := oneOf(hashSources)(kind)
 	if err != nil {
 		return HashKey{}, err
 	}
+	return NewHashKey(source, name)
+}
+
+// NewHashKey checks a name, and puts a header's in lower case. Cookies and query parameters are case-sensitive.
+func NewHashKey(source HashSource, name string) (HashKey, error) {
+	kind := wordOf(hashSources)(source)
 	name = strings.TrimSpace(name)
 	switch {
 	case source == HashPath || source == HashSourceIP:
 		if name != "" {
-			return HashKey{}, fmt.Errorf("%q takes no name", fold(kind))
+			return HashKey{}, fmt.Errorf("%q takes no name", kind)
 		}
 	case name == "":
-		return HashKey{}, fmt.Errorf("want a name, as in %q", fold(kind)+":user")
+		return HashKey{}, fmt.Errorf("want a name, as in %q", kind+":user")
 	case source == HashQuery:
 		if strings.ContainsAny(name, "&=#") || strings.ContainsFunc(name, isSeparator) {
 			return HashKey{}, fmt.Errorf("%q is not the name of a query parameter", name)
@@ -46,7 +53,7 @@ func parseHashKey(text string) (HashKey, error) {
 	case source == HashHeader && tokenSyntax.MatchString(strings.TrimPrefix(name, ":")):
 		name = strings.ToLower(name)
 	case !tokenSyntax.MatchString(name):
-		return HashKey{}, fmt.Errorf("%q is not the name of a %s", name, fold(kind))
+		return HashKey{}, fmt.Errorf("%q is not the name of a %s", name, kind)
 	}
 	return HashKey{Source: source, Name: name}, nil
 }
@@ -123,3 +130,11 @@ func (on *RetryOn) add(word string) error {
 	}
 	return nil
 }
+
+var (
+	balancers = []choice[lb.Algorithm]{
+		{"p2c", lb.P2C}, {"least-request", lb.LeastRequest}, {"round-robin", lb.RoundRobin},
+		{"random", lb.Random}, {"weighted", lb.Weighted}, {"hash", lb.Hash},
+	}
+	rings = []choice[lb.Ring]{{"skipper", lb.SkipperRing}, {"envoy", lb.EnvoyRing}}
+)

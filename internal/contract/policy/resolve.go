@@ -21,7 +21,15 @@ func resolve(group Group, layers []Layer) (values, []Setting) {
 func (d Definition) resolve(into *values, layers []Layer) Setting {
 	setting := Setting{Name: d.Name, Value: d.Default, Source: FromDefault}
 	key := d.Key()
+	binding, canOverride := overridable[d.Name]
 	for _, layer := range slices.Backward(layers) {
+		if canOverride {
+			text, stated := binding.apply(&layer.Overrides, &into.Call)
+			if stated {
+				setting.Value, setting.Source = text, layer.Source
+				return setting
+			}
+		}
 		text, ok := layer.Annotations[key]
 		if !ok {
 			continue

@@ -21,10 +21,11 @@ const (
 // Annotations holds values as they were typed, by full key ("outrigger.dev/window").
 type Annotations map[string]string
 
-// Layer is what one source says.
+// Layer is what one source says: people write Annotations, and xDS gives Overrides that are valid already.
 type Layer struct {
 	Source      Source
 	Annotations Annotations
+	Overrides   Overrides
 }
 
 // Setting is one effective value and the reason for it.

@@ -199,7 +199,7 @@ func TestExplainGivesTheReasons(t *testing.T) {
 		{"cart:80", "Also in force: timeout: 2s, set by the pod", withAffinityAndTimeout},
 		{"cart:80", "For host * and every request, the control plane's route sets timeout: 5s; 1s for each attempt.", func(f *fixture) {
 			route := &f.cart().Config.Hosts[0].Routes[0]
-			route.Policy, route.AttemptTimeout = policy.Annotations{"outrigger.dev/timeout": "5s", "outrigger.dev/retries": "1"}, time.Second
+			route.Policy, route.AttemptTimeout = policy.Overrides{Timeout: new(5 * time.Second), Retries: new(1)}, time.Second
 			f.state.Self.PodAnnotations = policy.Annotations{"outrigger.dev/retries": "3"}
 		}},
 		{"cart:80", "fails with no-endpoints", func(f *fixture) { f.cart().Clusters[0].Backends = nil }},

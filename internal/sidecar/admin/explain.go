@@ -172,7 +172,7 @@ func (e *explanation) routePolicies(config *mesh.Destination) {
 	for _, host := range config.Hosts {
 		for _, route := range host.Routes {
 			_, settings := policy.ResolveCall(
-				policy.Layer{Source: policy.FromXDS, Annotations: route.Policy},
+				policy.Layer{Source: policy.FromXDS, Overrides: route.Policy},
 				policy.Layer{Source: policy.FromService, Annotations: config.Annotations},
 				policy.Layer{Source: policy.FromPod, Annotations: ofPod},
 			)

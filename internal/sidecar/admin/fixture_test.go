@@ -53,7 +53,7 @@ func newFixture() *fixture {
 		cluster.Backends = append(cluster.Backends, report.Backend{Endpoint: endpoint})
 		cluster.Balancer.Backends = append(cluster.Balancer.Backends, lb.BackendStatus{State: lb.StateActive, InWindow: true, Position: float64(i) / 3})
 	}
-	routes := []mesh.Route{{Targets: []mesh.Target{{Cluster: cluster.Config, Weight: 1}}}}
+	routes := []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: cluster.Config, Weight: 1}}}}}
 	return &fixture{
 		state: report.State{
 			Self: &mesh.Self{Pod: "shop/web-0", ClusterRanges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}},

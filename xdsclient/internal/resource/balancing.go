@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
+	"math"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -15,6 +15,9 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/lb"
 )
 
 const (
@@ -22,9 +25,9 @@ const (
 	maxRingSize = 1 << 16
 	// maxPolicyDepth bounds the nesting of load_balancing_policy, as in gRFC A52.
 	maxPolicyDepth = 16
-	// defaultHashKey is for routes with no hash policy. xDS spreads their requests, where the annotation's
+	// defaultHashHeader is for routes with no hash policy. xDS spreads their requests, where the annotation's
 	// default would send all of a pod's to one backend.
-	defaultHashKey = "header:x-hash-key"
+	defaultHashHeader = "x-hash-key"
 
 	policyPackage = "envoy.extensions.load_balancing_policies."
 )
@@ -33,7 +36,7 @@ var errNoPolicy = errors.New("load_balancing_policy lists no supported policy")
 
 // algorithm is what the old and the typed way to choose a balancer both come down to.
 type algorithm struct {
-	balancer    string
+	balancer    lb.Algorithm
 	slowStart   *durationpb.Duration
 	minRingSize uint64
 	// loadPercent bounds a hashed backend's load; zero means no bound.
@@ -48,52 +51,56 @@ func (c *Cluster) readBalancing(in *clusterv3.Cluster) error {
 	if err != nil {
 		return err
 	}
-	s := settings{}
-	s.setAlgorithm(chosen)
+	overrides := chosen.overrides()
 	c.SlowStart = chosen.slowStart.AsDuration() > 0
 	c.Config.MinRingSize = int(min(chosen.minRingSize, maxRingSize))
 
 	if threshold := in.GetCommonLbConfig().GetHealthyPanicThreshold(); threshold != nil {
-		s.setPercent("panic-threshold", threshold.GetValue())
+		overrides.PanicThreshold = new(threshold.GetValue() / 100)
 	}
 	if outliers := in.GetOutlierDetection(); outliers != nil {
-		s.setCount("eject-after", ejectAfter(outliers))
+		overrides.EjectAfter = new(limitOf(ejectAfter(outliers)))
 		c.Config.EjectSeconds = max(0, outliers.GetBaseEjectionTime().AsDuration().Seconds())
 	}
-	if err := s.setLimits(in.GetCircuitBreakers()); err != nil {
+	if err := readLimits(&overrides, in.GetCircuitBreakers()); err != nil {
 		return fmt.Errorf("circuit_breakers: %w", err)
 	}
-	c.Config.Policy, err = s.checked()
-	return err
+	c.Config.Policy = overrides
+	return overrides.Validate()
 }
 
-func (s settings) setAlgorithm(chosen algorithm) {
-	s.set("balancer", chosen.balancer)
-	if chosen.slowStart != nil {
-		s.setDuration("slow-start", chosen.slowStart.AsDuration())
+// limitOf returns zero, which is off, for a count so large that the server means no limit by it.
+func limitOf(count uint32) int {
+	if count >= math.MaxInt32 {
+		return 0
 	}
-	if chosen.balancer != "hash" {
-		return
+	return int(count)
+}
+
+func (a algorithm) overrides() policy.Overrides {
+	out := policy.Overrides{Balancer: new(a.balancer)}
+	if a.slowStart != nil {
+		out.SlowStart = new(a.slowStart.AsDuration())
 	}
-	s.set("hash-ring", "envoy")
-	s.set("hash-key", defaultHashKey)
-	s.set("hash-load-factor", off)
-	if chosen.loadPercent != 0 {
-		s.set("hash-load-factor", strconv.FormatFloat(float64(chosen.loadPercent)/100, 'f', -1, 64))
+	if a.balancer == lb.Hash {
+		out.HashRing = new(lb.EnvoyRing)
+		out.HashKey = &policy.HashKey{Source: policy.HashHeader, Name: defaultHashHeader}
+		out.HashLoadFactor = new(float64(a.loadPercent) / 100)
 	}
+	return out
 }
 
 func enumeratedAlgorithm(in *clusterv3.Cluster) (algorithm, error) {
 	switch in.GetLbPolicy() {
 	case clusterv3.Cluster_ROUND_ROBIN:
-		return algorithm{balancer: "round-robin", slowStart: in.GetRoundRobinLbConfig().GetSlowStartConfig().GetSlowStartWindow()}, nil
+		return algorithm{balancer: lb.RoundRobin, slowStart: in.GetRoundRobinLbConfig().GetSlowStartConfig().GetSlowStartWindow()}, nil
 	case clusterv3.Cluster_LEAST_REQUEST:
-		return algorithm{balancer: "least-request", slowStart: in.GetLeastRequestLbConfig().GetSlowStartConfig().GetSlowStartWindow()}, nil
+		return algorithm{balancer: lb.LeastRequest, slowStart: in.GetLeastRequestLbConfig().GetSlowStartConfig().GetSlowStartWindow()}, nil
 	case clusterv3.Cluster_RANDOM:
-		return algorithm{balancer: "random"}, nil
+		return algorithm{balancer: lb.Random}, nil
 	case clusterv3.Cluster_RING_HASH, clusterv3.Cluster_MAGLEV:
 		return algorithm{
-			balancer:    "hash",
+			balancer:    lb.Hash,
 			minRingSize: in.GetRingHashLbConfig().GetMinimumRingSize().GetValue(),
 			loadPercent: in.GetCommonLbConfig().GetConsistentHashingLbConfig().GetHashBalanceFactor().GetValue(),
 		}, refuse(in.GetRingHashLbConfig(), "hash_function")
@@ -121,11 +128,11 @@ func typedPolicy(config *anypb.Any, depth int) (algorithm, error) {
 	case policyPackage + "round_robin.v3.RoundRobin":
 		var in roundrobinv3.RoundRobin
 		err := unpack(config, &in)
-		return algorithm{balancer: "round-robin", slowStart: in.GetSlowStartConfig().GetSlowStartWindow()}, err
+		return algorithm{balancer: lb.RoundRobin, slowStart: in.GetSlowStartConfig().GetSlowStartWindow()}, err
 	case policyPackage + "least_request.v3.LeastRequest":
 		var in leastrequestv3.LeastRequest
 		err := unpack(config, &in)
-		return algorithm{balancer: "least-request", slowStart: in.GetSlowStartConfig().GetSlowStartWindow()}, err
+		return algorithm{balancer: lb.LeastRequest, slowStart: in.GetSlowStartConfig().GetSlowStartWindow()}, err
 	case policyPackage + "ring_hash.v3.RingHash":
 		var in ringhashv3.RingHash
 		err := unpack(config, &in)
@@ -134,13 +141,13 @@ func typedPolicy(config *anypb.Any, depth int) (algorithm, error) {
 		}
 		//nolint:staticcheck // Servers still send the deprecated field.
 		factor := cmp.Or(in.GetConsistentHashingLbConfig().GetHashBalanceFactor(), in.GetHashBalanceFactor())
-		return algorithm{balancer: "hash", minRingSize: in.GetMinimumRingSize().GetValue(), loadPercent: factor.GetValue()}, err
+		return algorithm{balancer: lb.Hash, minRingSize: in.GetMinimumRingSize().GetValue(), loadPercent: factor.GetValue()}, err
 	case policyPackage + "maglev.v3.Maglev":
-		return algorithm{balancer: "hash"}, nil
+		return algorithm{balancer: lb.Hash}, nil
 	case policyPackage + "random.v3.Random":
-		return algorithm{balancer: "random"}, nil
+		return algorithm{balancer: lb.Random}, nil
 	case policyPackage + "client_side_weighted_round_robin.v3.ClientSideWeightedRoundRobin":
-		return algorithm{balancer: "weighted"}, nil
+		return algorithm{balancer: lb.Weighted}, nil
 	case policyPackage + "wrr_locality.v3.WrrLocality":
 		var in localityv3.WrrLocality
 		if err := unpack(config, &in); err != nil {
@@ -171,7 +178,7 @@ func ejectAfter(in *clusterv3.OutlierDetection) uint32 {
 	return cmp.Or(min(serverErrors, gatewayErrors), serverErrors, gatewayErrors)
 }
 
-func (s settings) setLimits(in *clusterv3.CircuitBreakers) error {
+func readLimits(into *policy.Overrides, in *clusterv3.CircuitBreakers) error {
 	for _, limits := range in.GetThresholds() {
 		if limits.GetPriority() != corev3.RoutingPriority_DEFAULT {
 			continue
@@ -180,10 +187,10 @@ func (s settings) setLimits(in *clusterv3.CircuitBreakers) error {
 			if requests.GetValue() == 0 {
 				return errors.New("max_requests is 0; use drop_overloads to refuse every request")
 			}
-			s.setCount("max-in-flight", requests.GetValue())
+			into.MaxInFlight = new(limitOf(requests.GetValue()))
 		}
 		if budget := limits.GetRetryBudget().GetBudgetPercent(); budget != nil {
-			s.setPercent("retry-budget", budget.GetValue())
+			into.RetryBudget = new(budget.GetValue() / 100)
 		}
 		break
 	}

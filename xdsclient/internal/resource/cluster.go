@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 )
 
@@ -45,7 +46,7 @@ func (d *Decoder) cluster(in *clusterv3.Cluster) (*Cluster, error) {
 	out := &Cluster{
 		Config: mesh.Cluster{
 			Name:            in.GetName(),
-			Policy:          metadata.Policy,
+			Policy:          policy.ParseOverrides(metadata.Policy),
 			NodeLocal:       metadata.NodeLocal,
 			PreferNode:      metadata.PreferNode,
 			PreferZone:      metadata.PreferZone,
@@ -62,7 +63,8 @@ func (d *Decoder) cluster(in *clusterv3.Cluster) (*Cluster, error) {
 		return nil, err
 	}
 	var err error
-	if out.Config.TLS, out.Config.TLSKey, err = d.upstreamTLS(in.GetTransportSocket()); err != nil {
+	out.Config.TLS, out.Config.TLSKey, err = d.upstreamTLS(in.GetTransportSocket())
+	if err != nil {
 		return nil, fmt.Errorf("transport_socket: %w", err)
 	}
 	if ours {

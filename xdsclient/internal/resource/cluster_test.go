@@ -50,7 +50,7 @@ func TestClusterPolicyIsSpeltAsAnnotations(t *testing.T) {
 		`"circuit_breakers": {"thresholds": [{"max_requests": 4294967295}]}`:                                    plain + "max-in-flight=off",
 		`"circuit_breakers": {"thresholds": [{"retry_budget": {"budget_percent": {"value": 5}}}]}`:              plain + "retry-budget=5%",
 	} {
-		if diff := cmp.Diff(annotations(want), decode[*Cluster](t, xdstest.Cluster("x", members)).Config.Policy); diff != "" {
+		if diff := cmp.Diff(annotations(want), decode[*Cluster](t, xdstest.Cluster("x", members)).Config.Policy.Annotations()); diff != "" {
 			t.Errorf("%s: %s", members, diff)
 		}
 	}

@@ -195,7 +195,7 @@ func FuzzDecode(f *testing.F) {
 		case *Cluster:
 			checkAssignment(t, value.Assignment)
 			if value.WeighLocalities {
-				checkPolicy(t, value.Config.Policy)
+				checkPolicy(t, value.Config.Policy.Annotations())
 			}
 		case *Assignment:
 			checkAssignment(t, value)
@@ -210,7 +210,7 @@ func checkRoutes(t *testing.T, routes *Routes) {
 	(&mesh.Destination{Hosts: routes.Hosts}).Select(&message.Head{Version: message.HTTP2, Target: "/a?b=c", Authority: "cart:80"})
 	for _, host := range routes.Hosts {
 		for _, route := range host.Routes {
-			checkPolicy(t, route.Policy)
+			checkPolicy(t, route.Policy.Annotations())
 			for _, target := range route.Targets {
 				if target.Weight == 0 || target.Cluster.Name == "" {
 					t.Errorf("target: %+v", target)

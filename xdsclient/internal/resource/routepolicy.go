@@ -1,42 +1,36 @@
 package resource
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
-// maxRetries is the most that the retries annotation takes.
-const maxRetries = 100
-
-// routePolicy returns a route's timeout, retries and hash key, and the timeout of each attempt.
-func routePolicy(action *routev3.RouteAction, hostRetries *routev3.RetryPolicy) (policy.Annotations, time.Duration, error) {
-	s := settings{}
-	if err := s.setTimeout(action); err != nil {
-		return nil, 0, err
+// routePolicy returns a route's timeout, retries and hash key.
+func routePolicy(action *routev3.RouteAction, retries *routev3.RetryPolicy) (policy.Overrides, error) {
+	var out policy.Overrides
+	if err := readTimeout(&out, action); err != nil {
+		return out, err
 	}
-	retries := cmp.Or(action.GetRetryPolicy(), hostRetries)
-	if err := s.setRetries(retries); err != nil {
-		return nil, 0, fmt.Errorf("retry_policy: %w", err)
+	if err := readRetries(&out, retries); err != nil {
+		return out, fmt.Errorf("retry_policy: %w", err)
 	}
-	if err := s.setHashKey(action.GetHashPolicy()); err != nil {
-		return nil, 0, fmt.Errorf("hash_policy: %w", err)
+	if err := readHashKey(&out, action.GetHashPolicy()); err != nil {
+		return out, fmt.Errorf("hash_policy: %w", err)
 	}
-	annotations, err := s.checked()
-	return annotations, retries.GetPerTryTimeout().AsDuration(), err
+	return out, out.Validate()
 }
 
-// setTimeout takes the shortest of the limits that are stated. Zero states that there is none.
-func (s settings) setTimeout(action *routev3.RouteAction) error {
+// readTimeout takes the shortest of the limits that are stated. Zero states that there is none.
+func readTimeout(into *policy.Overrides, action *routev3.RouteAction) error {
 	stream := action.GetMaxStreamDuration()
 	var shortest time.Duration
 	for _, limit := range []*durationpb.Duration{action.GetTimeout(), stream.GetMaxStreamDuration(), stream.GetGrpcTimeoutHeaderMax()} {
@@ -49,26 +43,26 @@ func (s settings) setTimeout(action *routev3.RouteAction) error {
 		case duration > 0 && (shortest == 0 || duration < shortest):
 			shortest = duration
 		}
-		s.setDuration("timeout", shortest)
+		into.Timeout = &shortest
 	}
 	return nil
 }
 
 // retryOutcomes translates Envoy's conditions. Those that are missing either need no setting, since
 // unprocessed requests are always sent again, or are not acted on.
-var retryOutcomes = map[string][]string{
-	"5xx":                {"5xx", "reset"},
-	"gateway-error":      {"gateway-error", "reset"},
-	"reset":              {"reset"},
-	"retriable-4xx":      {"409"},
-	"cancelled":          {"cancelled"},
-	"deadline-exceeded":  {"deadline-exceeded"},
-	"internal":           {"internal"},
-	"resource-exhausted": {"resource-exhausted"},
-	"unavailable":        {"unavailable"},
+var retryOutcomes = map[string]policy.RetryOn{
+	"5xx":                {ServerError: true, Reset: true},
+	"gateway-error":      {Statuses: []int{502, 503, 504}, Reset: true},
+	"reset":              {Reset: true},
+	"retriable-4xx":      {Statuses: []int{409}},
+	"cancelled":          {GRPCCodes: 1 << codes.Canceled},
+	"deadline-exceeded":  {GRPCCodes: 1 << codes.DeadlineExceeded},
+	"internal":           {GRPCCodes: 1 << codes.Internal},
+	"resource-exhausted": {GRPCCodes: 1 << codes.ResourceExhausted},
+	"unavailable":        {GRPCCodes: 1 << codes.Unavailable},
 }
 
-func (s settings) setRetries(in *routev3.RetryPolicy) error {
+func readRetries(into *policy.Overrides, in *routev3.RetryPolicy) error {
 	if in == nil {
 		return nil
 	}
@@ -79,49 +73,59 @@ func (s settings) setRetries(in *routev3.RetryPolicy) error {
 	if in.GetPerTryTimeout().AsDuration() < 0 {
 		return errors.New("per_try_timeout is negative")
 	}
-	var outcomes []string
+	// An xDS retry policy applies to every method.
+	on := policy.RetryOn{NonIdempotent: true}
 	for condition := range strings.SplitSeq(in.GetRetryOn(), ",") {
 		condition = strings.ToLower(strings.TrimSpace(condition))
-		outcomes = append(outcomes, retryOutcomes[condition]...)
+		outcome := retryOutcomes[condition]
+		on.ServerError = on.ServerError || outcome.ServerError
+		on.Reset = on.Reset || outcome.Reset
+		on.GRPCCodes |= outcome.GRPCCodes
+		on.Statuses = append(on.Statuses, outcome.Statuses...)
 		if condition == "retriable-status-codes" {
 			for _, status := range in.GetRetriableStatusCodes() {
-				outcomes = append(outcomes, strconv.Itoa(int(status)))
+				on.Statuses = append(on.Statuses, int(status))
 			}
 		}
 	}
-	if len(outcomes) == 0 {
+	if !on.ServerError && !on.Reset && on.GRPCCodes == 0 && on.Statuses == nil {
 		return nil
 	}
-	slices.Sort(outcomes)
-	// An xDS retry policy applies to every method.
-	s.set("retry-on", strings.Join(append(slices.Compact(outcomes), "non-idempotent"), ","))
-	retries := uint32(1)
+	slices.Sort(on.Statuses)
+	on.Statuses = slices.Compact(on.Statuses)
+	into.RetryOn, into.Retries = &on, new(1)
 	if in.GetNumRetries() != nil {
-		retries = min(in.GetNumRetries().GetValue(), maxRetries)
+		into.Retries = new(int(min(in.GetNumRetries().GetValue(), policy.MaxRetries)))
 	}
-	s.set("retries", strconv.Itoa(int(retries)))
 	return nil
 }
 
-// setHashKey takes the first policy that a sidecar can evaluate.
-func (s settings) setHashKey(policies []*routev3.RouteAction_HashPolicy) error {
+// readHashKey takes the first policy that a sidecar can evaluate.
+func readHashKey(into *policy.Overrides, policies []*routev3.RouteAction_HashPolicy) error {
 	for _, in := range policies {
+		var source policy.HashSource
+		var name string
 		switch header := in.GetHeader(); {
 		case header.GetRegexRewrite() != nil:
 			return errors.New("regex_rewrite is not supported")
 		case header.GetHeaderName() == ":path":
-			s.set("hash-key", "path")
+			source = policy.HashPath
 		case header != nil:
-			s.set("hash-key", "header:"+header.GetHeaderName())
+			source, name = policy.HashHeader, header.GetHeaderName()
 		case in.GetCookie() != nil:
-			s.set("hash-key", "cookie:"+in.GetCookie().GetName())
+			source, name = policy.HashCookie, in.GetCookie().GetName()
 		case in.GetQueryParameter() != nil:
-			s.set("hash-key", "query:"+in.GetQueryParameter().GetName())
+			source, name = policy.HashQuery, in.GetQueryParameter().GetName()
 		case in.GetConnectionProperties().GetSourceIp(), in.GetFilterState().GetKey() == "io.grpc.channel_id":
-			s.set("hash-key", "source-ip")
+			source = policy.HashSourceIP
 		default:
 			continue
 		}
+		key, err := policy.NewHashKey(source, name)
+		if err != nil {
+			return fmt.Errorf("hash-key: %w", err)
+		}
+		into.HashKey = &key
 		return nil
 	}
 	return nil

@@ -1,6 +1,7 @@
 package resource
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -100,26 +101,38 @@ func (d *Decoder) route(in *routev3.Route, hostRetries *routev3.RetryPolicy, out
 	if err != nil {
 		return out, err
 	}
-	if out.Match, err = d.match(in.GetMatch()); err != nil {
+	out.Match, err = d.match(in.GetMatch())
+	if err != nil {
 		return out, fmt.Errorf("match: %w", err)
 	}
-	action := in.GetRoute()
-	if action == nil {
-		// A redirect or direct response keeps its place, so that its requests fail and reach no later route.
-		return out, nil
+	switch action := in.GetAction().(type) {
+	case *routev3.Route_Route:
+		out.Action = mesh.Forward
+		out.Forwarding, err = forwarding(action.Route, hostRetries, inner)
+	default:
+		out.Action = mesh.Unsupported
 	}
-	if err := refuse(action, "cluster_header", "cluster_specifier_plugin", "inline_cluster_specifier_plugin",
+	return out, err
+}
+
+func forwarding(action *routev3.RouteAction, hostRetries *routev3.RetryPolicy, outer scope) (mesh.Forwarding, error) {
+	var out mesh.Forwarding
+	err := refuse(action, "cluster_header", "cluster_specifier_plugin", "inline_cluster_specifier_plugin",
 		"metadata_match", "prefix_rewrite", "regex_rewrite", "path_rewrite_policy", "path_rewrite",
-		"host_rewrite_literal", "host_rewrite_header", "host_rewrite_path_regex", "host_rewrite"); err != nil {
+		"host_rewrite_literal", "host_rewrite_header", "host_rewrite_path_regex", "host_rewrite")
+	if err != nil {
 		return out, err
 	}
 	if action.GetAutoHostRewrite().GetValue() {
 		return out, errors.New("auto_host_rewrite is not supported")
 	}
-	if out.Targets, err = targets(action, inner); err != nil {
+	out.Targets, err = targets(action, outer)
+	if err != nil {
 		return out, err
 	}
-	out.Policy, out.AttemptTimeout, err = routePolicy(action, hostRetries)
+	retries := cmp.Or(action.GetRetryPolicy(), hostRetries)
+	out.AttemptTimeout = retries.GetPerTryTimeout().AsDuration()
+	out.Policy, err = routePolicy(action, retries)
 	return out, err
 }
 

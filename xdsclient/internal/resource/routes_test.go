@@ -88,7 +88,7 @@ func TestRoutePolicyIsSpeltAsAnnotations(t *testing.T) {
 		`"hash_policy": [{"header": {"header_name": ":path"}}]`:                                                       "hash-key=path",
 		`"hash_policy": [{"connection_properties": {"source_ip": true}}]`:                                             "hash-key=source-ip",
 	} {
-		if diff := cmp.Diff(annotations(want), decode[*Routes](t, withAction(action)).Hosts[0].Routes[0].Policy); diff != "" {
+		if diff := cmp.Diff(annotations(want), decode[*Routes](t, withAction(action)).Hosts[0].Routes[0].Policy.Annotations()); diff != "" {
 			t.Errorf("%s: %s", action, diff)
 		}
 	}
@@ -97,7 +97,7 @@ func TestRoutePolicyIsSpeltAsAnnotations(t *testing.T) {
 func TestARoutesRetryPolicyReplacesItsHosts(t *testing.T) {
 	routes := decode[*Routes](t, withHost(`"domains": ["*"], "retry_policy": {"retry_on": "reset", "per_try_timeout": "2s"},
 		"routes": [`+xdstest.To("c")+`,`+xdstest.To("c", `"retry_policy": {}`)+`]`)).Hosts[0].Routes
-	if routes[0].AttemptTimeout != 2*time.Second || len(routes[0].Policy) != 2 || routes[1].AttemptTimeout != 0 || len(routes[1].Policy) != 0 {
+	if routes[0].AttemptTimeout != 2*time.Second || len(routes[0].Policy.Annotations()) != 2 || routes[1].AttemptTimeout != 0 || len(routes[1].Policy.Annotations()) != 0 {
 		t.Errorf("got %+v", routes)
 	}
 }

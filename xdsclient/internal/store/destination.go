@@ -2,13 +2,11 @@ package store
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 )
 
@@ -152,9 +150,7 @@ func (c chain) link(route *mesh.Route) {
 		index, _ := slices.BinarySearch(c.routes.Clusters, route.Targets[i].Cluster.Name)
 		route.Targets[i].Cluster = c.clusters[index]
 	}
-	if c.listener.Timeout != 0 {
-		merged := policy.Annotations{policy.Prefix + "timeout": c.listener.Timeout.String()}
-		maps.Copy(merged, route.Policy)
-		route.Policy = merged
+	if route.Action == mesh.Forward && route.Policy.Timeout == nil && c.listener.Timeout != 0 {
+		route.Policy.Timeout = &c.listener.Timeout
 	}
 }

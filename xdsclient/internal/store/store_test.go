@@ -327,7 +327,7 @@ func TestTheListenersTimeoutIsForRoutesThatStateNone(t *testing.T) {
 		"common_http_protocol_options": {"max_stream_duration": "5s"}, "rds": {"route_config_name": "web"}}}`),
 		xdstest.Routes("web", xdstest.To("web"), xdstest.To("web", `"timeout": "0s"`)), xdstest.Cluster("web"), xdstest.Assignment("web", one))
 	routes := w.want(one).Hosts[0].Routes
-	if first, second := routes[0].Policy[policy.Prefix+"timeout"], routes[1].Policy[policy.Prefix+"timeout"]; first != "5s" || second != "off" {
+	if first, second := routes[0].Policy.Annotations()[policy.Prefix+"timeout"], routes[1].Policy.Annotations()[policy.Prefix+"timeout"]; first != "5s" || second != "off" {
 		t.Errorf("the timeouts are %q and %q", first, second)
 	}
 }
