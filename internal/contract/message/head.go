@@ -114,7 +114,8 @@ type HeadBuffer struct {
 
 // NewHead returns an empty head with room for the given number of fields, in place of the last one.
 func (b *HeadBuffer) NewHead(fields int) *Head {
-	if b.head = (Head{Fields: b.fields[:0]}); fields > len(b.fields) {
+	b.head = Head{Fields: b.fields[:0]}
+	if fields > len(b.fields) {
 		b.head.Fields = make([]Field, 0, fields)
 	}
 	return &b.head

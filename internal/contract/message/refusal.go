@@ -2,19 +2,31 @@ package message
 
 import (
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 )
 
+// phrases has the reason phrase of each standard status that a failure maps to.
+var phrases = map[int]string{
+	400: "Bad Request",
+	403: "Forbidden",
+	404: "Not Found",
+	408: "Request Timeout",
+	431: "Request Header Fields Too Large",
+	500: "Internal Server Error",
+	502: "Bad Gateway",
+	503: "Service Unavailable",
+	504: "Gateway Timeout",
+}
+
 // Refusal returns the reply that the sidecar itself gives to a request that failed.
 func Refusal(request *Head, why failure.Failure) (reply *Head, body []byte) {
 	text := "outrigger: " + why.Error()
 	reason := Field{Name: ErrorField, Value: why.Reason.String()}
 	if request.IsGRPC() {
-		return &Head{Version: HTTP2, Status: http.StatusOK, Fields: []Field{
+		return &Head{Version: HTTP2, Status: 200, Fields: []Field{
 			{Name: "content-type", Value: "application/grpc"},
 			{Name: "grpc-status", Value: strconv.Itoa(why.Reason.GRPCStatus())},
 			{Name: "grpc-message", Value: percentEncode(text)},
@@ -23,12 +35,12 @@ func Refusal(request *Head, why failure.Failure) (reply *Head, body []byte) {
 	}
 	body = []byte(text + "\n")
 	status := why.Reason.HTTPStatus()
-	reply = &Head{Version: max(request.Version, HTTP11), Status: status, Phrase: http.StatusText(status), Fields: []Field{
+	reply = &Head{Version: max(request.Version, HTTP11), Status: status, Phrase: phrases[status], Fields: []Field{
 		{Name: "content-type", Value: "text/plain; charset=utf-8"},
 		{Name: "content-length", Value: strconv.Itoa(len(body))},
 		reason,
 	}}
-	if request.Method == http.MethodHead {
+	if request.Method == "HEAD" {
 		return reply, nil
 	}
 	reply.Length = int64(len(body))

@@ -33,7 +33,7 @@ const (
 
 // limitBuffers prepares a new socket, or a listener for those that it accepts.
 func limitBuffers(fd int) error {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) // else the buffer is weighed when stuck
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) // else the buffer is measured when stuck
 	// Setting a size ends the kernel's tuning, and only Linux 5.15 and later can start that again.
 	// The option is read to find out, since gVisor lets one set what it does not know.
 	if _, unknown := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK); unknown != nil {
@@ -57,7 +57,7 @@ func (s *Socket) keepNarrow() {
 func (s *Socket) widen() {
 	l := s.loop
 	room := int64(l.kernel.wideBuffers+1)*wideBuffer <= l.Buffers.budget/wideShare
-	if s.buffer == tuned || s.buffer == wide || s.closing || !room {
+	if s.buffer == tuned || s.buffer == wide || s.phase != open || !room {
 		return
 	}
 	s.buffer = wide

@@ -6,16 +6,16 @@ import "golang.org/x/sys/unix"
 type Position uint64
 
 // Position returns the place of the next byte, if nothing is queued.
-func (s *Socket) Position() Position { return Position(s.sent) }
+func (s *Socket) Position() Position { return Position(s.out.sent) }
 
 // MissedFrom reports whether the peer of a dialled socket provably got nothing from p on: either none
 // of it left, or the peer's FIN, which acknowledges all that it has, acknowledged none of it.
 // A reset proves nothing, since it acknowledges nothing.
 func (s *Socket) MissedFrom(p Position) bool {
-	if Position(s.sent) == p {
+	if Position(s.out.sent) == p {
 		return true
 	}
-	if s.closed || !s.eof {
+	if s.phase == closed || s.in.state == inputOpen {
 		return false
 	}
 	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
@@ -26,7 +26,7 @@ func (s *Socket) MissedFrom(p Position) bool {
 // Retransmitting reports whether the peer is failing to acknowledge what we send. One that is alive
 // but not reading does not count.
 func (s *Socket) Retransmitting() bool {
-	if s.closed {
+	if s.phase == closed {
 		return false
 	}
 	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)

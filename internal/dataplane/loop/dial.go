@@ -72,7 +72,7 @@ func (l *Loop) dial(address netip.AddrPort, timeout time.Duration, done func(err
 		closeNow(fd)
 		return nil, err
 	}
-	s, err := l.adopt(fd, true)
+	s, err := l.adopt(fd, dialed)
 	if err != nil {
 		return nil, err
 	}
@@ -84,13 +84,13 @@ func (l *Loop) dial(address netip.AddrPort, timeout time.Duration, done func(err
 }
 
 func (s *Socket) connected() {
-	if s.broken {
+	if s.peer == peerBroken {
 		err := s.pendingError()
 		if !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, unix.EPIPE) {
 			s.Fail(err)
 			return
 		}
-		s.writeErr = err // it did connect, and the server may have spoken before it hung up
+		s.out.err = err // it did connect, and the server may have spoken before it hung up
 	}
 	done := s.onConnect
 	s.onConnect = nil
@@ -99,7 +99,8 @@ func (s *Socket) connected() {
 }
 
 // Pair returns two sockets that are connected to each other, for handing a connection over in process.
-func (l *Loop) Pair() (dialed, accepted *Socket, err error) {
+// The first acts as if it had dialled, and the second as if it had been accepted.
+func (l *Loop) Pair() (client, server *Socket, err error) {
 	if l.stopped {
 		return nil, nil, ErrEnded
 	}
@@ -107,14 +108,16 @@ func (l *Loop) Pair() (dialed, accepted *Socket, err error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	if dialed, err = l.adopt(fds[0], true); err != nil {
+	client, err = l.adopt(fds[0], dialed)
+	if err != nil {
 		closeNow(fds[1])
 		return nil, nil, err
 	}
-	if accepted, err = l.adopt(fds[1], false); err != nil {
-		dialed.release()
+	server, err = l.adopt(fds[1], accepted)
+	if err != nil {
+		client.release()
 		return nil, nil, err
 	}
-	dialed.partner, accepted.partner = accepted, dialed
-	return dialed, accepted, nil
+	client.partner, server.partner = server, client
+	return client, server, nil
 }

@@ -23,7 +23,7 @@ const (
 // kernelBytes is memory in sockets' buffers: what the kernel has reported, and what streaming may add to that.
 type kernelBytes struct{ measured, expected int64 }
 
-// kernelMemory reckons what the kernel holds for the loop's sockets.
+// kernelMemory tracks what the kernel holds for the loop's sockets.
 type kernelMemory struct {
 	kernelBytes
 	reported    int64
@@ -54,16 +54,17 @@ func (l *Loop) BufferedBytes() int64 { return l.Buffers.used + l.kernel.measured
 
 func (s *Socket) noteRead(n int) {
 	switch {
-	case !s.lingering:
+	case s.phase != lingering:
 		s.loop.Unstalled(&s.kernel.stall) // it is moving, even if it is paused again at once
-	case s.shut && n >= streamingRead:
+	case s.out.state == outputEnded && n >= streamingRead:
 		s.loop.evictFirst(&s.kernel.stall, s) // its request has failed already, and only the reply is at stake
 	}
 	if n < streamingRead {
 		return
 	}
 	s.widen()
-	if s.kernel.lastLongRead = s.loop.now; s.kernel.streaming == nil {
+	s.kernel.lastLongRead = s.loop.now
+	if s.kernel.streaming == nil {
 		s.kernel.streaming = s.loop.kernel.streaming.PushBack(s)
 	} else {
 		s.loop.kernel.streaming.MoveToBack(s.kernel.streaming)
@@ -75,25 +76,25 @@ func (s *Socket) stopStreaming() {
 		s.loop.kernel.streaming.Remove(s.kernel.streaming)
 		s.kernel.streaming = nil
 	}
-	s.weigh()
+	s.updateMemoryUse()
 }
 
-// weigh brings the socket's part up to date. Only for a socket that is stuck does it ask the kernel.
-func (s *Socket) weigh() {
-	if use := &s.kernel; s.blocked || s.paused || use.measured+use.expected > 0 || use.streaming != nil {
-		s.reweigh()
+// updateMemoryUse updates the socket's part of the kernel's memory. It asks the kernel only about a socket that is stuck.
+func (s *Socket) updateMemoryUse() {
+	if use := &s.kernel; s.out.blocked || s.in.paused || use.measured+use.expected > 0 || use.streaming != nil {
+		s.measureMemoryUse()
 	}
 }
 
-func (s *Socket) reweigh() {
+func (s *Socket) measureMemoryUse() {
 	l, use := s.loop, &s.kernel
 	var input, output int
-	held := !s.closed && s.paused && s.readable
-	if held || !s.closed && s.blocked {
+	held := s.phase != closed && s.in.paused && s.in.readable
+	if held || s.phase != closed && s.out.blocked {
 		input, output = bufferedInKernel(s.fd)
 	}
 	switch {
-	case s.lingering && use.streaming != nil: // it keeps its place
+	case s.phase == lingering && use.streaming != nil: // it keeps its place
 	case !held || input <= worthEvicting:
 		l.Unstalled(&use.stall)
 	case use.stall.place == nil:

@@ -25,9 +25,10 @@ type Listener struct {
 	address netip.AddrPort
 	accept  func(s *Socket, peer netip.AddrPort)
 	refused func()
-	// spare is a descriptor to give up when there are no more, so that a caller can still be told no.
-	spare int
-	retry Timer
+	// reserve is a descriptor that is closed when the process has no others, so that a connection
+	// can still be accepted and reset.
+	reserve int
+	retry   Timer
 
 	scheduled, closed bool
 }
@@ -45,7 +46,7 @@ func (l *Loop) Listen(address netip.AddrPort, accept func(s *Socket, peer netip.
 		closeNow(fd)
 		return nil, fmt.Errorf("listen on %s: %w", address, err)
 	}
-	listener.takeSpare()
+	listener.openReserve()
 	return listener, nil
 }
 
@@ -70,7 +71,8 @@ func (n *Listener) bind(family int, local unix.Sockaddr) error {
 	if err := unix.SetsockoptInt(n.fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0); err != nil {
 		return err
 	}
-	switch bound, _ := unix.Getsockname(n.fd); bound := bound.(type) {
+	bound, _ := unix.Getsockname(n.fd)
+	switch bound := bound.(type) {
 	case *unix.SockaddrInet4:
 		n.address = netip.AddrPortFrom(n.address.Addr(), uint16(bound.Port))
 	case *unix.SockaddrInet6:
@@ -88,20 +90,21 @@ func (n *Listener) Close() {
 		n.closed = true
 		n.retry.Stop()
 		n.loop.unregister(n.fd)
-		n.dropSpare()
+		n.closeReserve()
 	}
 }
 
-func (n *Listener) takeSpare() {
-	var err error
-	if n.spare, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		n.spare = -1
+func (n *Listener) openReserve() {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		fd = -1
 	}
+	n.reserve = fd
 }
 
-func (n *Listener) dropSpare() {
-	if n.spare >= 0 {
-		closeNow(n.spare)
+func (n *Listener) closeReserve() {
+	if n.reserve >= 0 {
+		closeNow(n.reserve)
 	}
 }
 
@@ -133,8 +136,8 @@ func (n *Listener) service() {
 		case unix.EMFILE, unix.ENFILE:
 			errno = n.refuseOne()
 		case 0:
-			if s, err := n.loop.adopt(fd, false); err == nil {
-				if s.ackDelayed = true; n.address.Addr().IsLoopback() {
+			if s, err := n.loop.adopt(fd, justAccepted); err == nil {
+				if n.address.Addr().IsLoopback() {
 					s.keepNarrow()
 				}
 				n.accept(s, peer)
@@ -153,8 +156,8 @@ func (n *Listener) service() {
 }
 
 func (n *Listener) refuseOne() unix.Errno {
-	n.dropSpare()
-	defer n.takeSpare()
+	n.closeReserve()
+	defer n.openReserve()
 	fd, _, errno := acceptNow(n.fd)
 	if errno == 0 {
 		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // else a FIN

@@ -3,6 +3,14 @@
 // Each turn reads what is ready, lets the handlers queue their output, and then writes each socket
 // once. That batches system calls without a delay, and leaves the handlers nothing to lock.
 // Except for Post, nothing here may be called from another goroutine while Run runs.
+//
+// # Recycling objects
+//
+// Streams, heads and exchanges are reused through a [FreeList]. One rule makes that safe: an object is
+// put back only by a task given to [Loop.Defer], never by the call that ends it. Deferred tasks run
+// when no handler is on the stack, so the callers that led to an object's end can still read it as they
+// return. Before it defers that task, the owner must remove every reference that outlives the call:
+// stop the object's timers, take it out of lists and maps, and close the streams that call it back.
 package loop
 
 import (
@@ -105,7 +113,8 @@ func New(options Options) (*Loop, error) {
 		scratch: make([]byte, 0, 16<<10),
 	}
 	l.Buffers.budget = options.Budget
-	if l.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	l.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
 		_ = l.parking.Close()
 		return nil, os.NewSyscallError("eventfd", err)
 	}
@@ -170,8 +179,9 @@ func (l *Loop) turn() {
 	// What becomes ready meanwhile waits for the next turn, so that one socket cannot starve the rest.
 	count := len(l.ready)
 	for i := range count {
-		if l.serve(l.ready[i]); l.dueForEviction() != nil {
-			count = i + 1 // a whole turn's reads could go over by tens of megabytes
+		l.serve(l.ready[i])
+		if l.dueForEviction() != nil {
+			count = i + 1 // evict first: the rest of this turn's reads could exceed the budget by tens of megabytes
 			break
 		}
 	}
@@ -194,9 +204,14 @@ func (l *Loop) settle() {
 			l.guard(l.deferred[i].RunDeferred)
 		}
 		l.deferred = dropFirst(l.deferred, count)
-		if len(l.dirty) == 0 && len(l.deferred) == 0 && !l.evictOne() {
+		if len(l.dirty) > 0 || len(l.deferred) > 0 {
+			continue
+		}
+		victim := l.dueForEviction()
+		if victim == nil {
 			return
 		}
+		l.evict(victim)
 	}
 }
 

@@ -46,10 +46,13 @@ func (p *Pool) Reserve(n int) bool {
 // Release undoes a Reserve.
 func (p *Pool) Release(n int) { p.reserved -= int64(n) }
 
-func (p *Pool) take(size int) (c *chunk) {
-	if p.used += int64(size); size == smallChunk {
+func (p *Pool) get(size int) (c *chunk) {
+	p.used += int64(size)
+	if size == smallChunk {
 		c = p.small.Get()
-	} else if c, _ = p.large.Get().(*chunk); c == nil {
+	} else if pooled, ok := p.large.Get().(*chunk); ok {
+		c = pooled
+	} else {
 		c = new(chunk)
 	}
 	if c.data == nil {
@@ -58,9 +61,10 @@ func (p *Pool) take(size int) (c *chunk) {
 	return c
 }
 
-func (p *Pool) give(c *chunk) {
+func (p *Pool) put(c *chunk) {
 	p.used -= int64(cap(c.data))
-	if *c = (chunk{data: c.data[:0]}); cap(c.data) == smallChunk {
+	*c = chunk{data: c.data[:0]}
+	if cap(c.data) == smallChunk {
 		p.small.Put(c)
 	} else {
 		p.large.Put(c)
@@ -79,7 +83,7 @@ func (q *Queue) Len() int { return q.size }
 // Append copies p to the back.
 func (q *Queue) Append(pool *Pool, p []byte) {
 	if q.head == nil && len(p) > 0 && len(p) <= smallChunk {
-		q.grow(pool.take(smallChunk))
+		q.grow(pool.get(smallChunk))
 	}
 	q.appendLarge(pool, p)
 }
@@ -88,7 +92,7 @@ func (q *Queue) appendLarge(pool *Pool, p []byte) {
 	q.size += len(p)
 	for len(p) > 0 {
 		if q.tail == nil || len(q.tail.data) == cap(q.tail.data) {
-			q.grow(pool.take(largeChunk))
+			q.grow(pool.get(largeChunk))
 		}
 		n := min(len(p), cap(q.tail.data)-len(q.tail.data))
 		q.tail.data = append(q.tail.data, p[:n]...)
@@ -124,7 +128,7 @@ func (q *Queue) Discard(pool *Pool, n int) {
 		if left := len(c.data) - c.start; n >= left {
 			n -= left
 			q.head = c.next
-			pool.give(c)
+			pool.put(c)
 			continue
 		}
 		c.start += n

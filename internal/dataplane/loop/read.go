@@ -7,14 +7,15 @@ import (
 )
 
 const (
-	// One read is what a stalled connection makes us hold, so reads are large only while less than a
-	// roomyShare of the budget is in use. A link's always are: its streams have flow control of their own.
+	// When the destination of some input stalls, we are left holding the last read. So reads are large only
+	// while less than 1/roomyShare of the budget is in use. Reads under TLS are always large: the streams
+	// of a link have flow control of their own.
 	smallRead  = 64 << 10
 	largeRead  = 256 << 10
 	roomyShare = 8
 	// maxUnconsumed is more than any handler needs to see at once.
 	maxUnconsumed = 128 << 10
-	// worthEvicting is the unconsumed input, such as most of a large head, that puts a socket in line for eviction.
+	// worthEvicting is the unconsumed input, such as most of a large head, that makes a socket a candidate for eviction.
 	worthEvicting = 4 << 10
 )
 
@@ -25,45 +26,46 @@ func (s *Socket) service() {
 	if s.onConnect != nil {
 		s.connected()
 	}
-	if s.closed || s.handler == nil {
+	if s.phase == closed || s.handler == nil {
 		return
 	}
-	if s.paused {
-		s.weigh()
-		// A server's last words are worth waiting to read; those of a client that has gone are not.
-		if s.broken && !s.dialed {
+	if s.in.paused {
+		s.updateMemoryUse()
+		// A server may have replied before it reset, so that input is kept. A client's is dropped.
+		if s.peer == peerBroken && s.origin != dialed {
 			s.Fail(s.pendingError())
 		}
 		return
 	}
-	if s.reoffer {
-		s.reoffer = false
-		s.offer(s.unconsumed)
-	} else if s.readable && !s.eof {
+	if s.in.reoffer {
+		s.in.reoffer = false
+		s.offer(s.in.unconsumed)
+	} else if s.in.readable && s.in.state == inputOpen {
 		s.read()
 	}
-	switch s.weigh(); {
-	case s.closed || s.paused:
-	case s.reoffer || s.readable && !s.eof:
+	s.updateMemoryUse()
+	switch {
+	case s.phase == closed || s.in.paused:
+	case s.in.reoffer || s.in.readable && s.in.state == inputOpen:
 		s.schedule()
-	case s.eof && !s.eofReported:
-		s.eofReported = true
+	case s.in.state == inputEnded:
+		s.in.state = inputEndReported
 		s.handler.OnEOF()
-		if s.broken {
+		if s.peer == peerBroken {
 			s.schedule()
 		}
-	case s.eof && s.broken:
+	case s.in.state != inputOpen && s.peer == peerBroken:
 		s.Fail(s.pendingError())
 	}
 }
 
 func (s *Socket) read() {
-	if len(s.unconsumed) > maxUnconsumed {
+	if len(s.in.unconsumed) > maxUnconsumed {
 		s.Fail(errUnconsumed)
 		return
 	}
 	buffer := s.loop.input
-	kept := copy(buffer, s.unconsumed)
+	kept := copy(buffer, s.in.unconsumed)
 	var n int
 	var err error
 	if s.tls != nil {
@@ -81,13 +83,17 @@ func (s *Socket) read() {
 }
 
 // WillReply says that the input being offered is a whole request, whose acknowledgement can wait for the reply.
-func (s *Socket) WillReply() { s.ackDelayed = false }
+func (s *Socket) WillReply() {
+	if s.origin == justAccepted {
+		s.origin = accepted
+	}
+}
 
 // stopDelayingAcks restores what a new connection usually does: a client with Nagle's algorithm
 // may be holding the rest of its message until the first part is acknowledged.
 func (s *Socket) stopDelayingAcks() {
-	if s.ackDelayed && !s.closed {
-		s.ackDelayed = false
+	if s.origin == justAccepted && s.phase != closed {
+		s.origin = accepted
 		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) // else it comes 40 ms later
 	}
 }
@@ -103,59 +109,63 @@ func (s *Socket) receive(p []byte) (int, error) {
 	n, errno := receiveNow(s.fd, p)
 	switch {
 	case errno == unix.EAGAIN:
-		s.readable = false
+		s.in.readable = false
 		return 0, nil
 	case errno == unix.EINTR:
 		return 0, nil
 	case errno != 0:
 		return 0, errno
 	case n > 0:
-		// A short read emptied the kernel's buffer; only an end that is already there raises no new event.
-		// After an urgent byte that no longer holds, since a read stops short there.
-		s.readable = n == len(p) || s.hungUp || s.urgent
+		// A short read has emptied the kernel's buffer, and more input will raise a new event. There are two
+		// exceptions: a FIN or reset that has already arrived, and an urgent byte, at which a read stops short.
+		s.in.readable = n == len(p) || s.peer != peerConnected || s.in.urgent
 		s.noteRead(n)
 		return n, nil
-	case s.writeErr != nil && !errors.Is(s.writeErr, unix.EPIPE):
+	case s.out.err != nil && !errors.Is(s.out.err, unix.EPIPE):
 		// A write took the error that this read would have had. Only EPIPE means that a FIN came first.
-		return 0, s.writeErr
+		return 0, s.out.err
 	default:
-		s.eof = true
+		s.endInput()
 		return 0, nil
 	}
 }
 
+func (s *Socket) endInput() { s.in.state = max(s.in.state, inputEnded) }
+
+// offer gives p to the handler, and keeps what it does not consume.
 func (s *Socket) offer(p []byte) {
-	for len(p) > 0 && !s.paused && !s.closed {
+	for len(p) > 0 && !s.in.paused && s.phase != closed {
 		handovers := s.handovers
 		n := s.handler.OnBytes(p)
-		if p = p[n:]; n == 0 && handovers == s.handovers {
+		p = p[n:]
+		if n == 0 && handovers == s.handovers {
 			break
 		}
 	}
-	if !s.closed {
-		s.reoffer = false
+	if s.phase != closed {
+		s.in.reoffer = false
 		s.keep(p)
 	}
 }
 
 func (s *Socket) keep(p []byte) {
-	before := cap(s.unconsumed)
+	before := cap(s.in.unconsumed)
 	if len(p) == 0 {
-		s.unconsumed = nil
+		s.in.unconsumed = nil
 	} else {
-		s.unconsumed = append(s.unconsumed[:0], p...)
+		s.in.unconsumed = append(s.in.unconsumed[:0], p...)
 	}
-	s.loop.Buffers.Charge(cap(s.unconsumed) - before)
+	s.loop.Buffers.Charge(cap(s.in.unconsumed) - before)
 	if len(p) > worthEvicting {
-		s.loop.Stalled(&s.inputStall, s)
+		s.loop.Stalled(&s.in.stall, s)
 	} else {
-		s.loop.Unstalled(&s.inputStall)
+		s.loop.Unstalled(&s.in.stall)
 	}
 }
 
 func (s *Socket) pendingError() error {
-	if s.writeErr != nil {
-		return s.writeErr
+	if s.out.err != nil {
+		return s.out.err
 	}
 	if code, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_ERROR); err == nil && code != 0 {
 		return unix.Errno(code)

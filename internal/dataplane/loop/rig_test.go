@@ -29,7 +29,8 @@ func until(t *testing.T, l *loop.Loop, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
 		var held bool
-		if looptest.Do(t, l, func() { held = holds() }); held {
+		looptest.Do(t, l, func() { held = holds() })
+		if held {
 			return
 		}
 		if time.Now().After(deadline) {

@@ -20,12 +20,13 @@ func (l *Loop) Run() error {
 	if err != nil {
 		return err
 	}
-	// Go forgets what its poller has seen only between two calls of Read, and each call starts with a turn.
+	// Go's poller drops a pending wake-up only at the start of Read. Read then calls work at once, so no event is lost.
 	work := func(uintptr) (stop bool) {
 		l.turnUntilIdle()
 		return l.stopped
 	}
-	for l.settle(); !l.stopped; {
+	l.settle()
+	for !l.stopped {
 		if err := parking.Read(work); errors.Is(err, os.ErrDeadlineExceeded) {
 			l.setDeadline(time.Time{})
 		} else if err != nil {
@@ -35,12 +36,13 @@ func (l *Loop) Run() error {
 	return nil
 }
 
-// turnUntilIdle returns when whatever comes next will raise a new event in Go's poller.
+// turnUntilIdle runs turns until no work is left. Any later work raises a new event in Go's poller.
 func (l *Loop) turnUntilIdle() {
 	var lastYield time.Time
 	for {
 		// The clock is read first, so that a turn knows of all that happened before its time.
-		if l.now = time.Now(); lastYield.IsZero() {
+		l.now = time.Now()
+		if lastYield.IsZero() {
 			lastYield = l.now
 		}
 		l.eventCount = pollNow(l.epoll, l.events[:])

@@ -14,7 +14,8 @@ type Evictable interface {
 	Evict()
 }
 
-// Stall is a holder's place in the line for eviction. The zero value is not in line.
+// Stall is a holder's place in the eviction queue, which is ordered by the time of last progress.
+// The zero value is not in the queue.
 type Stall struct {
 	place  *list.Element
 	shared bool
@@ -26,7 +27,7 @@ type stalled struct {
 	since  time.Time
 }
 
-// Stalled puts holder at the back of the line. Call it again whenever the peer takes some bytes.
+// Stalled puts holder at the back of the eviction queue. Call it again whenever the peer takes some bytes.
 func (l *Loop) Stalled(s *Stall, holder Evictable) {
 	if s.place != nil {
 		s.place.Value.(*stalled).since = l.now
@@ -41,7 +42,7 @@ func (l *Loop) evictFirst(s *Stall, holder Evictable) {
 	l.stalls.MoveToFront(s.place)
 }
 
-// Unstalled takes a holder out of the line.
+// Unstalled takes a holder out of the eviction queue.
 func (l *Loop) Unstalled(s *Stall) {
 	if s.place != nil {
 		l.stalls.Remove(s.place)
@@ -49,25 +50,20 @@ func (l *Loop) Unstalled(s *Stall) {
 	}
 }
 
-// MarkShared says that many requests use the socket. They queue up behind it whenever it is busy, which
-// would always leave it first in line.
-func (s *Socket) MarkShared() { s.stall.shared, s.inputStall.shared = true, true }
+// MarkShared says that many requests use the socket. Such a socket has output waiting whenever it is
+// busy, so it is evicted last unless it has really stopped.
+func (s *Socket) MarkShared() { s.out.stall.shared, s.in.stall.shared = true, true }
 
-// evictOne enforces the budget at the cost of whoever has made no progress for longest. Refusing
-// new work instead would let stalled streams shut out the healthy ones.
-func (l *Loop) evictOne() bool {
-	oldest := l.dueForEviction()
-	if oldest == nil {
-		return false
-	}
-	l.Unstalled(oldest.stall)
+func (l *Loop) evict(victim *stalled) {
+	l.Unstalled(victim.stall)
 	if l.options.OnEvict != nil {
 		l.options.OnEvict()
 	}
-	l.guard(oldest.holder.Evict)
-	return true
+	l.guard(victim.holder.Evict)
 }
 
+// dueForEviction returns the holder that has made no progress for longest, if the budget is exceeded.
+// Refusing new work instead would let stalled streams shut out the healthy ones.
 func (l *Loop) dueForEviction() *stalled {
 	if l.stalls.Len() == 0 || l.budgetUsed() <= l.Buffers.budget {
 		return nil

@@ -19,8 +19,8 @@ type tlsLayer struct {
 	input  []byte
 	plain  Queue
 	// await suspends the handshake until there is more input. It is nil afterwards.
-	await     func(struct{}) bool
-	saidClose bool
+	await           func(struct{}) bool
+	sentCloseNotify bool
 }
 
 // errNoInput is a temporary error, the one kind after which a tls.Conn can be read again.
@@ -41,8 +41,8 @@ func (t *tlsLayer) Read(p []byte) (int, error) {
 }
 
 func (t *tlsLayer) Write(p []byte) (int, error) {
-	if s := t.socket; !s.closed && !s.shut && s.writeErr == nil {
-		s.out.Append(&s.loop.Buffers, p)
+	if s := t.socket; s.phase != closed && s.out.state != outputEnded && s.out.err == nil {
+		s.out.queue.Append(&s.loop.Buffers, p)
 		s.markDirty()
 	}
 	return len(p), nil
@@ -65,8 +65,8 @@ func (s *Socket) encrypt() {
 		_, _ = t.conn.Write(record) // fails only after an alert, which the reading side reports
 		t.plain.Discard(&s.loop.Buffers, len(record))
 	}
-	if s.shutWanted && !t.saidClose {
-		t.saidClose = true
+	if s.out.state != outputOpen && !t.sentCloseNotify {
+		t.sentCloseNotify = true
 		_ = t.conn.CloseWrite() // as above
 	}
 }
@@ -90,7 +90,7 @@ func (s *Socket) decrypt(p []byte) (int, error) {
 		case errors.Is(err, errNoInput):
 			return total, receiveErr
 		case errors.Is(err, io.EOF):
-			s.eof = true
+			s.endInput()
 			return total, nil
 		default:
 			return total, err
@@ -145,7 +145,7 @@ func (h *handshake) OnBytes(p []byte) int {
 		return len(p)
 	}
 	t.input = bytes.Clone(t.input)
-	s.tls, s.readable = t, true // records may have come with the handshake's last one
+	s.tls, s.in.readable = t, true // records may have come with the handshake's last one
 	h.finish(nil)
 	return len(p)
 }

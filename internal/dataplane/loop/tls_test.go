@@ -30,7 +30,8 @@ func tlsConfigs() (server, client *tls.Config) {
 func acceptTLS(t *testing.T, socket *loop.Socket, handler *recorder, config *tls.Config, timeout time.Duration) {
 	looptest.Do(t, socket.Loop(), func() {
 		socket.StartTLS(tls.Server, config, timeout, func(_ tls.ConnectionState, err error) {
-			if handler.err = err; err == nil {
+			handler.err = err
+			if err == nil {
 				socket.SetHandler(handler)
 			}
 		})
@@ -76,7 +77,8 @@ func TestAHandshakeThatFailsSaysWhyAndHoldsNothing(t *testing.T) {
 				far.Write([]byte(c.sent))
 				far.CloseWrite()
 			}
-			if until(t, l, "the handshake fails", func() bool { return handler.err != nil }); !c.expected(handler.err) {
+			until(t, l, "the handshake fails", func() bool { return handler.err != nil })
+			if !c.expected(handler.err) {
 				t.Errorf("got %v", handler.err)
 			}
 			looptest.AwaitNothingHeld(t, l)

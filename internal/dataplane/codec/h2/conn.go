@@ -25,7 +25,7 @@ const (
 // The payloads of our pings.
 const (
 	pingLiveness = "liveness"
-	pingGoAway   = "farewell"
+	pingGoAway   = "shutdown"
 )
 
 // Owner hears of a connection's life. Any field may be nil.
@@ -89,7 +89,7 @@ func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 func Serve(socket *loop.Socket, dialect Dialect, server message.Server, owner Owner) *Conn {
 	c := newConn(socket, dialect, owner)
 	c.server, c.prefaceLeft = server, Preface
-	c.greet(appendSetting(nil, settingMaxStreams, MaxStreams))
+	c.writeFirstSettings(appendSetting(nil, settingMaxStreams, MaxStreams))
 	c.startHeadTimer()
 	return c
 }
@@ -98,14 +98,14 @@ func Serve(socket *loop.Socket, dialect Dialect, server message.Server, owner Ow
 func Connect(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 	c := newConn(socket, dialect, owner)
 	socket.Write([]byte(Preface))
-	c.greet(appendSetting(nil, settingEnablePush, 0))
+	c.writeFirstSettings(appendSetting(nil, settingEnablePush, 0))
 	if c.link != nil {
 		c.startHeadTimer()
 	}
 	return c
 }
 
-func (c *Conn) greet(settings []byte) {
+func (c *Conn) writeFirstSettings(settings []byte) {
 	c.writeFrame(frameSettings, 0, 0, settings)
 	c.writeNumber(frameWindowUpdate, 0, connectionWindow-firstWindow)
 }
@@ -204,7 +204,7 @@ func (c *Conn) abort(err *connError) {
 	c.end(failure.Failure{Reason: c.peerFault(), Detail: err.Error()})
 }
 
-// peerFault is the reason for a peer's breach of the protocol, and peerLost that for its going away.
+// peerFault is the failure reason for a peer that broke the protocol.
 func (c *Conn) peerFault() failure.Reason {
 	if c.server != nil {
 		return failure.BadRequest
@@ -212,6 +212,7 @@ func (c *Conn) peerFault() failure.Reason {
 	return failure.BadReply
 }
 
+// peerLost is the failure reason for a peer that went away.
 func (c *Conn) peerLost() failure.Reason {
 	if c.server != nil {
 		return failure.ClientGone
@@ -231,7 +232,8 @@ func (c *Conn) end(why failure.Failure) {
 		c.owner.Closed(why)
 	}
 	for _, s := range c.streams {
-		if why.Progress = s.progress(); why.Progress == failure.Sent && s.id > 1 && why.Reason == failure.BackendReset {
+		why.Progress = s.progress()
+		if why.Progress == failure.Sent && s.id > 1 && why.Reason == failure.BackendReset {
 			why.Progress = failure.SentOnReused
 		}
 		s.fail(why)

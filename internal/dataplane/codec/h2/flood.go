@@ -3,10 +3,10 @@ package h2
 import "time"
 
 const (
-	// maxUnreadReplies bounds the frames that a peer can provoke while it is not reading.
+	// maxUnreadReplies bounds the answers that we queue for a peer that is not reading.
 	maxUnreadReplies = 10_000
-	// A stream that is cancelled in the same read as it was opened, or is refused as malformed, was
-	// only ever work for us. Honest cancellation comes later and is not counted.
+	// A stream is wasted if it is malformed, or is reset in the same read that opened it: it costs us work and
+	// can be of no use to the client. Ordinary cancellation comes later and is not counted.
 	wastedBurst     = 1000
 	wastedPerSecond = 100
 )
@@ -18,29 +18,31 @@ type floodGuard struct {
 	updated time.Time
 }
 
-// provoked counts a frame that the peer obliges us to answer.
-func (c *Conn) provoked() *connError {
+// countControlFrame counts a frame that the peer obliges us to answer.
+func (c *Conn) countControlFrame() *connError {
 	if c.socket.Blocked() {
-		if c.flood.unread++; c.flood.unread > maxUnreadReplies+2*len(c.streams) {
+		c.flood.unread++
+		if c.flood.unread > maxUnreadReplies+2*len(c.streams) {
 			return &connError{codeEnhanceYourCalm, "too many frames from a peer that does not read"}
 		}
 	}
 	return nil
 }
 
-// wastedStream counts a stream that was useless. A link is exempt: it carries the streams of many
+// countWastedStream counts a stream that was useless. A link is exempt: it carries the streams of many
 // clients, each of which has been held to this limit by its own sidecar.
-func (c *Conn) wastedStream() *connError {
+func (c *Conn) countWastedStream() *connError {
 	if c.link != nil || c.server == nil {
 		return nil
 	}
 	now, g := c.loop.Now(), &c.flood
 	g.wasted = max(0, g.wasted-now.Sub(g.updated).Seconds()*wastedPerSecond) + 1
-	if g.updated = now; g.wasted > wastedBurst {
+	g.updated = now
+	if g.wasted > wastedBurst {
 		return &connError{codeEnhanceYourCalm, "too many streams that were reset at once or malformed"}
 	}
 	return nil
 }
 
-// servedStream lets a client that does real work cancel in proportion.
-func (c *Conn) servedStream() { c.flood.wasted = max(0, c.flood.wasted-1) }
+// countServedStream allows one more wasted stream for each one that completes.
+func (c *Conn) countServedStream() { c.flood.wasted = max(0, c.flood.wasted-1) }

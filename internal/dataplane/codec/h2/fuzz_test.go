@@ -37,7 +37,8 @@ func (w *witness) end(end bool) {
 	if w.length != message.UnknownLength && (w.got > w.length || end && w.got != w.length) {
 		panic("a body that differs from its length")
 	}
-	if w.ended = end; end {
+	w.ended = end
+	if end {
 		w.close()
 	}
 }
@@ -48,7 +49,8 @@ func (w *witness) close() {
 }
 
 func (w *witness) OnHead(head *message.Head, end bool) {
-	if w.expectOpen(); !head.Interim() {
+	w.expectOpen()
+	if !head.Interim() {
 		w.length = head.Length
 		w.end(end)
 	}
@@ -56,14 +58,16 @@ func (w *witness) OnHead(head *message.Head, end bool) {
 
 func (w *witness) OnData(p []byte, end bool) {
 	w.expectOpen()
-	if w.got += int64(len(p)); w.echo {
+	w.got += int64(len(p))
+	if w.echo {
 		w.stream.SendData(p, end)
 	}
 	w.end(end)
 }
 
 func (w *witness) OnTrailers(fields []message.Field) {
-	if w.expectOpen(); w.echo {
+	w.expectOpen()
+	if w.echo {
 		w.stream.SendTrailers(fields)
 	}
 	w.end(true)

@@ -59,7 +59,8 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 	b, fragment := &c.block, f.payload
 	if f.kind == frameHeaders {
 		var err *connError
-		if fragment, err = f.content(); err != nil {
+		fragment, err = f.content()
+		if err != nil {
 			return err
 		}
 		b.stream, b.endStream = f.stream, f.flags&flagEndStream != 0
@@ -71,7 +72,8 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 		b.bytes = append(b.bytes, fragment...)
 		c.loop.Buffers.Charge(len(fragment))
 		c.loop.Stalled(&b.stall, c.socket)
-		if b.frames++; b.frames > maxBlockFrames || len(b.bytes) > maxBlockBytes {
+		b.frames++
+		if b.frames > maxBlockFrames || len(b.bytes) > maxBlockBytes {
 			return &connError{codeEnhanceYourCalm, "a header block does not end"}
 		}
 		fragment = b.bytes
@@ -88,6 +90,7 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 	return c.receiveBlock(f.stream, fragment, end)
 }
 
+// fatal returns the connection error for a decoding error, or nil if it concerns only the stream.
 func fatal(err error) *connError {
 	switch {
 	case err == nil:
@@ -108,7 +111,7 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
 	if connErr != nil {
 		return connErr
 	}
-	if s != nil && !s.gotHead {
+	if s != nil && s.receiving == awaitingHead {
 		head, err := c.dialect.DecodeReply(&s.headBuffer, block, s.request)
 		if fatal(err) == nil {
 			s.receiveReply(head, err, end)
@@ -143,14 +146,14 @@ func (c *Conn) receiveRequest(id uint32, block []byte, end bool) *connError {
 		c.writeNumber(frameReset, id, codeRefusedStream)
 	case err != nil:
 		c.add(s, id).reject(err, end)
-		if connErr := c.wastedStream(); connErr != nil {
+		if connErr := c.countWastedStream(); connErr != nil {
 			return connErr
 		}
 	default:
 		head.WireBytes = int32(len(block))
 		c.add(s, id).serve(head, end)
 	}
-	return c.provoked()
+	return c.countControlFrame()
 }
 
 func (s *Stream) reject(err error, end bool) {
@@ -160,7 +163,7 @@ func (s *Stream) reject(err error, end bool) {
 		why.Reason = failure.HeadTooLarge
 	}
 	c.server.Rejected(message.HTTP2, why)
-	s.gotHead, s.gotEnd = true, end
+	s.receiving = afterHead(end)
 	if c.link != nil {
 		why.HasCode = false
 	} else if why.Reason == failure.HeadTooLarge {

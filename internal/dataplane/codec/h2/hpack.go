@@ -13,7 +13,7 @@ import (
 const (
 	// tableSize is the protocol's default, for both directions.
 	tableSize = 4096
-	// maxExpandedBytes is where a head stops being merely too large.
+	// maxExpandedBytes is the decoded size above which a head ends the connection, and not only its stream.
 	maxExpandedBytes = 16 * message.MaxHeadBytes
 	// maxCookiePieces bounds the cookie fields, which count as one towards message.MaxFields.
 	maxCookiePieces = 4096
@@ -87,7 +87,8 @@ func (d *standard) AppendTrailers(out []byte, fields []message.Field) []byte {
 }
 
 func (d *standard) emit(f hpack.HeaderField) {
-	if d.bytes += len(f.Name) + len(f.Value); d.bytes > maxExpandedBytes {
+	d.bytes += len(f.Name) + len(f.Value)
+	if d.bytes > maxExpandedBytes {
 		d.decoder.SetEmitEnabled(false)
 	}
 	if f.Name == "cookie" && d.cookies < maxCookiePieces {
@@ -109,7 +110,8 @@ func (d *standard) decode(block []byte) (pseudo, fields []message.Field, err err
 		d.fields = nil
 	}
 	d.fields, d.bytes, d.cookies = d.fields[:0], 0, 0
-	if _, err = d.decoder.Write(block); err == nil {
+	_, err = d.decoder.Write(block)
+	if err == nil {
 		err = d.decoder.Close()
 	}
 	switch {

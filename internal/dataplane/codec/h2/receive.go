@@ -89,7 +89,8 @@ func (c *Conn) receiveData(f *frame) *connError {
 	if err != nil {
 		return err
 	}
-	if c.unacknowledged += len(f.payload); c.unacknowledged >= connectionWindow/2 {
+	c.unacknowledged += len(f.payload)
+	if c.unacknowledged >= connectionWindow/2 {
 		c.writeNumber(frameWindowUpdate, 0, uint32(c.unacknowledged))
 		c.unacknowledged = 0
 	}
@@ -113,13 +114,14 @@ func (c *Conn) receiveReset(f *frame) *connError {
 		Detail: fmt.Sprintf("the stream was reset with code %d", code),
 	}
 	if code == codeRefusedStream && c.server == nil {
-		if why.HasCode = false; !s.gotHead {
+		why.HasCode = false
+		if s.receiving == awaitingHead {
 			why.Reason, why.Progress = failure.Refused, failure.Unsent
 		}
 	}
 	s.fail(why)
 	if s.opened.Equal(c.loop.Now()) {
-		return c.wastedStream()
+		return c.countWastedStream()
 	}
 	return nil
 }
@@ -130,12 +132,12 @@ func (c *Conn) receiveLinkFrame(f *frame) {
 	case s == nil || c.link == nil:
 	case f.kind == frameFailure:
 		why := c.link.DecodeFailure(f.payload)
-		if s.gotHead && c.server == nil {
+		if s.receiving != awaitingHead && c.server == nil {
 			why.Progress = failure.ReplyBegun
 		}
 		s.fail(why)
 	case s.onRequest != nil && s.handler != nil:
-		defer s.contain()
+		defer s.recoverPanic()
 		s.onRequest.OnHalfClose()
 	}
 }
@@ -146,9 +148,11 @@ func (c *Conn) receiveCredit(f *frame) *connError {
 	}
 	credit := int64(binary.BigEndian.Uint32(f.payload) & maxWindow)
 	if f.stream == 0 {
-		if c.sendWindow += credit; credit == 0 {
+		if credit == 0 {
 			return protocolError("credit of zero")
-		} else if c.sendWindow > maxWindow {
+		}
+		c.sendWindow += credit
+		if c.sendWindow > maxWindow {
 			return &connError{codeFlowControl, "the connection's window overflows"}
 		}
 		c.resumeWaiting()
@@ -158,13 +162,14 @@ func (c *Conn) receiveCredit(f *frame) *connError {
 	if s == nil {
 		return err
 	}
-	switch s.sendWindow += credit; {
+	s.sendWindow += credit
+	switch {
 	case credit == 0:
-		s.breach(codeProtocol, errors.New("credit of zero"))
+		s.streamError(codeProtocol, errors.New("credit of zero"))
 	case s.sendWindow > maxWindow:
-		s.breach(codeFlowControl, errors.New("the stream's window overflows"))
+		s.streamError(codeFlowControl, errors.New("the stream's window overflows"))
 	default:
-		s.credited = true
+		s.accepted = true
 		s.sendPending()
 	}
 	return nil
@@ -194,7 +199,8 @@ func (c *Conn) receiveSettings(f *frame) *connError {
 		case settingMaxStreams:
 			c.peerMaxStreams = int(min(value, MaxStreams))
 		case settingInitialWindow:
-			if window = int64(value); window > maxWindow {
+			window = int64(value)
+			if window > maxWindow {
 				return &connError{codeFlowControl, "the initial window is too large"}
 			}
 		case settingMaxFrameSize:
@@ -210,7 +216,7 @@ func (c *Conn) receiveSettings(f *frame) *connError {
 	if first && c.owner.Ready != nil {
 		c.owner.Ready()
 	}
-	return c.provoked()
+	return c.countControlFrame()
 }
 
 // changePeerWindow moves every stream's window, which may go negative (RFC 9113 §6.9.2).
@@ -221,7 +227,8 @@ func (c *Conn) changePeerWindow(window int64) *connError {
 	}
 	c.peerWindow = window
 	for _, s := range c.streams {
-		if s.sendWindow += change; s.sendWindow > maxWindow {
+		s.sendWindow += change
+		if s.sendWindow > maxWindow {
 			return &connError{codeFlowControl, "a stream's window overflows"}
 		}
 		s.waitForConnection()
@@ -236,7 +243,7 @@ func (c *Conn) receivePing(f *frame) *connError {
 		return errFrameSize
 	case f.flags&flagAck == 0:
 		c.writeFrame(framePing, flagAck, 0, f.payload)
-		return c.provoked()
+		return c.countControlFrame()
 	case string(f.payload) == pingGoAway && c.goAway.Pending():
 		c.StopAccepting()
 	}
@@ -253,7 +260,7 @@ func (c *Conn) receiveGoAway(f *frame) *connError {
 	last := binary.BigEndian.Uint32(f.payload) & maxStreamID
 	c.retiring = true
 	for id, s := range c.streams {
-		if id > last && !s.gotHead {
+		if id > last && s.receiving == awaitingHead {
 			s.fail(failure.Failure{Reason: failure.Refused, Progress: failure.Unsent, Detail: "the backend is closing the connection"})
 		}
 	}

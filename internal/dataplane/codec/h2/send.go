@@ -9,7 +9,7 @@ import (
 
 // SendHead implements message.Stream.
 func (s *Stream) SendHead(head *message.Head, end bool) {
-	if s.forgotten {
+	if s.removed() {
 		return
 	}
 	c := s.conn
@@ -18,18 +18,24 @@ func (s *Stream) SendHead(head *message.Head, end bool) {
 	} else if head.Tunnel && s.request.Tunnel {
 		s.remaining = message.UnknownLength
 	}
-	s.ending, s.sentEnd = end, end
+	if end {
+		s.sending = endSent
+	}
 	c.writeBlock(s.id, c.dialect.AppendHead(c.loop.Scratch(), head), end)
 }
 
 // SendData implements message.Stream.
 func (s *Stream) SendData(p []byte, end bool) {
-	if s.forgotten {
+	if s.removed() {
 		return
 	}
-	s.ending = end
+	if end {
+		s.sending = max(s.sending, endQueued)
+	}
 	if s.pending.Len() == 0 {
-		if p = p[s.writeData(p, end):]; len(p) == 0 {
+		written := s.writeData(p, end)
+		p = p[written:]
+		if len(p) == 0 {
 			return
 		}
 		s.conn.loop.Stalled(&s.stall, s)
@@ -49,7 +55,7 @@ func (s *Stream) writeData(p []byte, last bool) (written int) {
 		}
 		var flags uint8
 		if last && n == len(p) {
-			flags, s.sentEnd = flagEndStream, true
+			flags, s.sending = flagEndStream, endSent
 		} else if n == 0 {
 			return written
 		}
@@ -57,7 +63,8 @@ func (s *Stream) writeData(p []byte, last bool) (written int) {
 		s.sendWindow -= int64(n)
 		c.sendWindow -= int64(n)
 		s.sentBytes += int64(n)
-		if written, p = written+n, p[n:]; len(p) == 0 {
+		written, p = written+n, p[n:]
+		if len(p) == 0 {
 			return written
 		}
 	}
@@ -67,8 +74,8 @@ func (s *Stream) waitForConnection() {
 	if s.pending.Len() > 0 && s.sendWindow > 0 && !s.waiting {
 		c := s.conn
 		if len(c.waiting) > 2*len(c.streams) {
-			// Streams that end while they wait stay in line, which a peer that gives no credit never moves.
-			c.waiting = slices.DeleteFunc(c.waiting, func(other *Stream) bool { return other.forgotten })
+			// A stream that ends while it waits stays in the list, and if the peer gives no credit nothing else removes it.
+			c.waiting = slices.DeleteFunc(c.waiting, func(other *Stream) bool { return other.removed() })
 		}
 		s.waiting, c.waiting = true, append(c.waiting, s)
 	}
@@ -88,7 +95,7 @@ func (s *Stream) sendPending() {
 	l := s.conn.loop
 	for s.pending.Len() > 0 {
 		p := s.pending.Front()
-		n := s.writeData(p, s.ending && s.trailers == nil && len(p) == s.pending.Len())
+		n := s.writeData(p, s.sending == endQueued && s.trailers == nil && len(p) == s.pending.Len())
 		if n == 0 {
 			s.waitForConnection()
 			return
@@ -103,7 +110,7 @@ func (s *Stream) sendPending() {
 	if s.halfClosing {
 		s.SendHalfClose()
 	}
-	if s.closing {
+	if s.closedByOwner() {
 		s.Close(failure.Failure{})
 	}
 	s.setCongested(false)
@@ -112,20 +119,21 @@ func (s *Stream) sendPending() {
 // SendTrailers implements message.Stream.
 func (s *Stream) SendTrailers(fields []message.Field) {
 	switch c := s.conn; {
-	case s.forgotten:
+	case s.removed():
 	case len(fields) == 0:
 		s.SendData(nil, true)
 	case s.pending.Len() > 0:
-		s.ending, s.trailers = true, slices.Clone(fields)
+		s.sending, s.trailers = endQueued, slices.Clone(fields)
 	default:
-		s.ending, s.sentEnd = true, true
+		s.sending = endSent
 		c.writeBlock(s.id, c.dialect.AppendTrailers(c.loop.Scratch(), fields), true)
 	}
 }
 
 // SendHalfClose implements message.BackendStream.
 func (s *Stream) SendHalfClose() {
-	if s.halfClosing = true; s.conn.link != nil && !s.forgotten && s.pending.Len() == 0 {
+	s.halfClosing = true
+	if s.conn.link != nil && !s.removed() && s.pending.Len() == 0 {
 		s.conn.writeFrame(frameHalfClose, 0, s.id, nil)
 	}
 }
@@ -134,37 +142,43 @@ func (s *Stream) SendHalfClose() {
 // An application may refuse a stream at any time, so there it is a matter of how much we will keep.
 func (s *Stream) Committed() bool {
 	if s.conn.link != nil {
-		return s.credited
+		return s.accepted
 	}
 	return s.sentBytes > message.ReplayBytes
 }
 
 // Close implements message.Stream.
 func (s *Stream) Close(why failure.Failure) {
-	s.handler, s.onRequest, s.onReply, s.closing = nil, nil, nil, true
+	s.handler, s.onRequest, s.onReply = nil, nil, nil
+	if s.ownership == inUse {
+		s.ownership = draining
+	} else if s.ownership == failed {
+		s.ownership = released
+	}
 	server := s.conn.server != nil
 	switch {
-	case s.forgotten:
-	case s.ending && !s.sentEnd && (server || s.gotEnd || s.request.Version == message.Opaque):
-		if s.gotHead {
+	case s.removed():
+	case s.sending == endQueued && (server || s.receiving == endReceived || s.request.Version == message.Opaque):
+		if s.receiving != awaitingHead {
 			s.request = nil
 		} else {
 			s.request = s.request.Clone()
 		}
-		s.conn.loop.Defer((*lingeringStream)(s))
-		return // sendPending comes back here
-	case s.sentEnd && s.gotEnd:
-		s.conn.servedStream()
-	case s.sentEnd && server:
-		s.writeFarewell(failure.Failure{HasCode: true, Code: codeNone}) // RFC 9113 §8.1
+		s.conn.loop.Defer((*dropHeadTask)(s))
+		return // sendPending calls Close again when the data has gone
+	case s.state() == stateClosed:
+		s.conn.countServedStream()
+	case s.state() == stateHalfClosedLocal && server:
+		s.writeReset(failure.Failure{HasCode: true, Code: codeNone}) // RFC 9113 §8.1
 	default:
-		s.writeFarewell(why)
+		s.writeReset(why)
 	}
-	s.forget()
+	s.remove()
 	s.recycle()
 }
 
-func (s *Stream) writeFarewell(why failure.Failure) {
+// writeReset tells the peer that the stream has ended early. On a link the frame carries the reason.
+func (s *Stream) writeReset(why failure.Failure) {
 	c := s.conn
 	switch {
 	case c.link != nil:

@@ -30,52 +30,61 @@ type Stream struct {
 	request   *message.Head
 	opened    time.Time
 
-	// Receiving.
-	remaining              int64
-	window, owed           int
+	ownership ownership
+	receiving receiveState
+	sending   sendState
+
+	// remaining is what is left of the length that the peer declared.
+	remaining int64
+	// window is how much the peer may send between two credits, and unacknowledged how much of that it has sent.
+	window, unacknowledged int
 	lastCredit             time.Time
-	gotHead, gotEnd        bool
+	// paused is the owner's wish. creditDeferred is set while RunDeferred is in the loop's list.
 	paused, creditDeferred bool
 
-	// Sending. What follows pending is, in order: the end or the trailers, a half-close, the farewell.
 	sendWindow, sentBytes int64
-	pending               loop.Queue
-	stall                 loop.Stall
-	trailers              []message.Field
-	ending, sentEnd       bool
-	halfClosing, closing  bool
-	waiting, congested    bool
-	credited              bool
+	// pending is data that waits for credit. It is followed, in order, by the end or the trailers,
+	// a half-close, and the reset of a stream that is draining.
+	pending  loop.Queue
+	stall    loop.Stall
+	trailers []message.Field
+	// halfClosing is set once the owner has asked for a half-close.
+	halfClosing bool
+	// waiting is set while the stream is in its connection's list of that name.
+	waiting bool
+	// congested is what the handler was last told.
+	congested bool
+	// accepted is set once the peer has given credit or a reply.
+	accepted bool
 
-	forgotten, spent bool
 	// headBuffer holds the head that the peer sends.
 	headBuffer message.HeadBuffer
 }
 
-// spentStream is a stream that is reused once the calls that led to its end have returned.
-type spentStream Stream
+// recycleTask returns a stream to the free list.
+type recycleTask Stream
 
-func (s *spentStream) RunDeferred() {
+func (s *recycleTask) RunDeferred() {
 	freeList := s.conn.freeList
-	*s = spentStream{}
+	*s = recycleTask{}
 	freeList.Put((*Stream)(s))
 }
 
-// lingeringStream is a closed stream that waits for credit, perhaps for ever. It lets go of its head,
-// which no longer counts against any limit.
-type lingeringStream Stream
+// dropHeadTask frees the head of a closed stream that cannot be recycled yet. Such a stream may wait
+// for credit for ever, and its head no longer counts against any limit.
+type dropHeadTask Stream
 
-func (s *lingeringStream) RunDeferred() { s.headBuffer = message.HeadBuffer{} }
+func (s *dropHeadTask) RunDeferred() { s.headBuffer = message.HeadBuffer{} }
 
-// recycle offers a closed and forgotten stream for reuse, if its connection and the loop have let go of it.
+// recycle offers a released stream for reuse, unless a list of its connection or of the loop still holds it.
 func (s *Stream) recycle() {
 	switch {
-	case s.spent:
+	case s.ownership == recycled:
 	case s.waiting || s.creditDeferred:
-		s.conn.loop.Defer((*lingeringStream)(s))
+		s.conn.loop.Defer((*dropHeadTask)(s))
 	default:
-		s.spent = true
-		s.conn.loop.Defer((*spentStream)(s))
+		s.ownership = recycled
+		s.conn.loop.Defer((*recycleTask)(s))
 	}
 }
 
@@ -86,61 +95,68 @@ func (c *Conn) add(s *Stream, id uint32) *Stream {
 	return s
 }
 
-// contain keeps a panic in one request from ending the connection that others share.
-func (s *Stream) contain() {
+// recoverPanic keeps a panic in one request from ending the connection that others share.
+func (s *Stream) recoverPanic() {
 	if cause := recover(); cause != nil {
 		s.conn.loop.ReportPanic(cause)
-		s.cut(failure.Failure{Reason: failure.Internal, Progress: s.progress()})
+		s.reset(failure.Failure{Reason: failure.Internal, Progress: s.progress()})
 	}
 }
 
 func (s *Stream) serve(head *message.Head, end bool) {
-	defer s.contain()
-	s.request, s.remaining, s.gotHead, s.gotEnd = head, head.Length, true, end
+	defer s.recoverPanic()
+	s.request, s.remaining, s.receiving = head, head.Length, afterHead(end)
 	if end && head.Version == message.HTTP2 {
 		head.Length = 0
 	}
-	if handler := s.conn.server.Serve(s, head, end); !s.closing {
+	handler := s.conn.server.Serve(s, head, end)
+	if !s.closedByOwner() {
 		s.handler, s.onRequest = handler, handler
 	}
 }
 
 func (s *Stream) receiveReply(head *message.Head, err error, end bool) {
-	defer s.contain()
+	defer s.recoverPanic()
 	switch {
 	case err != nil:
-		s.breach(codeProtocol, err)
+		s.streamError(codeProtocol, err)
 		return
 	case head.Interim() && end:
-		s.breach(codeProtocol, errors.New("an interim reply ends the stream"))
+		s.streamError(codeProtocol, errors.New("an interim reply ends the stream"))
 		return
 	case head.Interim():
 	case end && head.Length > 0:
-		s.breach(codeProtocol, errLength)
+		s.streamError(codeProtocol, errLength)
 		return
 	default:
-		s.remaining, s.gotHead, s.gotEnd = head.Length, true, end
+		s.remaining, s.receiving = head.Length, afterHead(end)
 		s.makeRoomFor(head.Length)
 	}
-	s.credited = true // any reply shows that the request was accepted
+	s.accepted = true // any reply shows that the request was accepted
 	if s.handler != nil {
 		s.onReply.OnHead(head, end)
 	}
 }
 
 func (s *Stream) receiveData(data []byte, frameBytes int, end bool) {
-	defer s.contain()
-	switch s.owed += frameBytes; {
-	case !s.gotHead:
-		s.breach(codeProtocol, errors.New("DATA before a head"))
-	case s.gotEnd:
-		s.breach(codeStreamClosed, errors.New("DATA after the end"))
-	case s.owed > s.window:
-		s.breach(codeFlowControl, errors.New("DATA beyond the window"))
-	case !s.count(len(data), end):
-		s.breach(codeProtocol, errLength)
+	defer s.recoverPanic()
+	s.unacknowledged += frameBytes
+	switch {
+	case s.receiving == awaitingHead:
+		s.streamError(codeProtocol, errors.New("DATA before a head"))
+	case s.receiving == endReceived:
+		s.streamError(codeStreamClosed, errors.New("DATA after the end"))
+	case s.unacknowledged > s.window:
+		s.streamError(codeFlowControl, errors.New("DATA beyond the window"))
+	case !s.fitsLength(len(data), end):
+		s.streamError(codeProtocol, errLength)
 	default:
-		s.gotEnd = end
+		if s.remaining != message.UnknownLength {
+			s.remaining -= int64(len(data))
+		}
+		if end {
+			s.receiving = endReceived
+		}
 		s.considerCredit()
 		if s.handler != nil && (end || len(data) > 0) {
 			s.handler.OnData(data, end)
@@ -148,28 +164,25 @@ func (s *Stream) receiveData(data []byte, frameBytes int, end bool) {
 	}
 }
 
-// count reports whether n more bytes fit the length that was declared.
-func (s *Stream) count(n int, end bool) bool {
-	if s.remaining == message.UnknownLength {
-		return true
-	}
-	s.remaining -= int64(n)
-	return s.remaining == 0 || s.remaining > 0 && !end
+// fitsLength reports whether n more bytes, which are the last if end is set, agree with the declared length.
+func (s *Stream) fitsLength(n int, end bool) bool {
+	return s.remaining == message.UnknownLength || s.remaining == int64(n) || s.remaining > int64(n) && !end
 }
 
 func (s *Stream) receiveTrailers(fields []message.Field, err error, end bool) {
-	defer s.contain()
+	defer s.recoverPanic()
 	switch {
-	case s.gotEnd:
-		s.breach(codeStreamClosed, errors.New("HEADERS after the end"))
+	case s.receiving == endReceived:
+		s.streamError(codeStreamClosed, errors.New("HEADERS after the end"))
 	case err != nil:
-		s.breach(codeProtocol, err)
+		s.streamError(codeProtocol, err)
 	case !end:
-		s.breach(codeProtocol, errors.New("trailers do not end the stream"))
-	case !s.count(0, true):
-		s.breach(codeProtocol, errLength)
+		s.streamError(codeProtocol, errors.New("trailers do not end the stream"))
+	case !s.fitsLength(0, true):
+		s.streamError(codeProtocol, errLength)
 	default:
-		if s.gotEnd = true; s.handler != nil {
+		s.receiving = endReceived
+		if s.handler != nil {
 			s.handler.OnTrailers(fields)
 		}
 	}
@@ -182,7 +195,7 @@ func (s *Stream) Pause(paused bool) {
 }
 
 func (s *Stream) wantsCredit() bool {
-	return s.owed >= s.window/2 && !s.paused && !s.gotEnd && !s.closing && !s.forgotten
+	return s.unacknowledged >= s.window/2 && !s.paused && s.receiving != endReceived && s.ownership == inUse
 }
 
 func (s *Stream) considerCredit() {
@@ -194,7 +207,8 @@ func (s *Stream) considerCredit() {
 
 // RunDeferred gives credit, now that it is known whether the bytes could be passed on.
 func (s *Stream) RunDeferred() {
-	if s.creditDeferred = false; !s.wantsCredit() {
+	s.creditDeferred = false
+	if !s.wantsCredit() {
 		return
 	}
 	l := s.conn.loop
@@ -202,8 +216,8 @@ func (s *Stream) RunDeferred() {
 	if l.Now().Sub(s.lastCredit) > growWithin || !l.Buffers.Reserve(growth) {
 		growth = 0
 	}
-	s.conn.writeNumber(frameWindowUpdate, s.id, uint32(s.owed+growth))
-	s.window, s.owed, s.lastCredit = s.window+growth, 0, l.Now()
+	s.conn.writeNumber(frameWindowUpdate, s.id, uint32(s.unacknowledged+growth))
+	s.window, s.unacknowledged, s.lastCredit = s.window+growth, 0, l.Now()
 }
 
 // makeRoomFor widens the window for a long reply at once, which saves the round trips of growing to it.
@@ -215,47 +229,54 @@ func (s *Stream) makeRoomFor(length int64) {
 }
 
 func (s *Stream) progress() failure.Progress {
-	if s.gotHead && s.conn.server == nil {
+	if s.receiving != awaitingHead && s.conn.server == nil {
 		return failure.ReplyBegun
 	}
 	return failure.Sent
 }
 
-// breach ends a stream on which the peer broke the protocol.
-func (s *Stream) breach(code uint32, err error) {
+// streamError ends a stream on which the peer broke the protocol.
+func (s *Stream) streamError(code uint32, err error) {
 	why := failure.Failure{Reason: s.conn.peerFault(), Progress: s.progress(), Detail: err.Error(), Oversize: errors.Is(err, message.ErrHeadTooLarge)}
 	s.conn.writeNumber(frameReset, s.id, code)
 	s.fail(why)
 }
 
-// cut ends a stream for a reason of our own, and tells both the peer and the handler.
-func (s *Stream) cut(why failure.Failure) {
-	if !s.forgotten {
-		s.writeFarewell(why)
+// reset ends a stream for a reason of our own, and tells both the peer and the handler.
+func (s *Stream) reset(why failure.Failure) {
+	if !s.removed() {
+		s.writeReset(why)
 	}
 	s.fail(why)
 }
 
 // Evict implements loop.Evictable.
 func (s *Stream) Evict() {
-	s.cut(failure.Failure{Reason: failure.Overloaded, Progress: s.progress(), Detail: loop.ErrEvicted.Error()})
+	s.reset(failure.Failure{Reason: failure.Overloaded, Progress: s.progress(), Detail: loop.ErrEvicted.Error()})
 }
 
+// fail removes the stream and tells the handler why. It sends nothing.
 func (s *Stream) fail(why failure.Failure) {
 	handler := s.handler
-	s.forget()
+	s.remove()
 	if handler != nil {
-		defer s.contain()
+		defer s.recoverPanic()
 		handler.OnFailure(why)
 	}
 }
 
-func (s *Stream) forget() {
-	if s.forgotten {
+// remove takes the stream out of its connection, and frees what it holds there.
+func (s *Stream) remove() {
+	if s.removed() {
 		return
 	}
 	c := s.conn
-	s.forgotten, s.handler, s.request = true, nil, nil
+	if s.ownership == draining {
+		s.ownership = released
+	} else {
+		s.ownership = failed
+	}
+	s.handler, s.request = nil, nil
 	s.pending.Clear(&c.loop.Buffers)
 	c.loop.Unstalled(&s.stall)
 	c.loop.Buffers.Release(s.window - firstWindow)

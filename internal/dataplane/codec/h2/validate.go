@@ -70,7 +70,8 @@ func PrepareReply(head, request *message.Head) (err error) {
 	if head.Status < 100 || head.Status > 999 || head.Status == 101 {
 		return errPseudoField
 	}
-	if head.Length, err = PrepareFields(head.Fields); head.Bodiless(request.Method) {
+	head.Length, err = PrepareFields(head.Fields)
+	if head.Bodiless(request.Method) {
 		head.Length = 0
 	}
 	return err

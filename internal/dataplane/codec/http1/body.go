@@ -70,7 +70,8 @@ func (b *bodyReader) next(p []byte) (piece, error) {
 	switch b.state {
 	case bodyCounted, chunkData:
 		n := int(min(b.remaining, int64(len(p))))
-		if b.remaining -= int64(n); b.remaining == 0 {
+		b.remaining -= int64(n)
+		if b.remaining == 0 {
 			if b.state == chunkData {
 				b.state = chunkEnd
 			} else {
@@ -110,7 +111,8 @@ func (b *bodyReader) readChunkLine(p []byte) (piece, error) {
 	if err != nil {
 		return piece{}, errChunk
 	}
-	if b.state, b.remaining = chunkData, int64(size); size == 0 {
+	b.state, b.remaining = chunkData, int64(size)
+	if size == 0 {
 		b.state = chunkTrailers
 	}
 	return piece{consumed: n + 1}, nil

@@ -96,7 +96,7 @@ func (c *ClientConn) Pause(paused bool) { c.socket.Pause(paused) }
 
 // Close implements message.Stream.
 func (c *ClientConn) Close(failure.Failure) {
-	// An offer of a tunnel has no end of its own.
+	// A request that offers a tunnel is never ended explicitly, so its length shows whether all was sent.
 	sent := c.writer.done || !c.writer.chunked && !c.writer.tunnel && c.unsent == 0
 	c.handler, c.request = nil, nil
 	switch {
@@ -164,7 +164,7 @@ func (c *ClientConn) readHead(p []byte) int {
 		c.handler.OnHead(head, false)
 		return len(block)
 	}
-	// A backend that allowed no more than one request on HTTP/1.0 need not say so.
+	// After an HTTP/1.0 request that did not ask for keep-alive, a backend may close without saying so.
 	if _, asked := c.request.Get("connection"); c.request.Version == message.HTTP10 && !asked {
 		persistent = false
 	}

@@ -41,11 +41,13 @@ func roleOf(f *message.Field) role {
 	case len("upgrade"):
 		name, r = "upgrade", upgrade
 	case len("connection"):
-		if name, r = "connection", connection; f.Name[0]|0x20 == 'k' {
+		name, r = "connection", connection
+		if f.Name[0]|0x20 == 'k' {
 			name, r = "keep-alive", otherHopByHop
 		}
 	case len("content-length"):
-		if name, r = "content-length", contentLength; f.Name[0]|0x20 == 'h' {
+		name, r = "content-length", contentLength
+		if f.Name[0]|0x20 == 'h' {
 			name, r = "http2-settings", otherHopByHop
 		}
 	case len("proxy-connection"):
@@ -93,7 +95,8 @@ func (s *survey) take(fields []message.Field) error {
 		case transferEncoding:
 			for item := range message.Items(value) {
 				s.codings++
-				if s.endsChunked = message.SameToken(item, "chunked"); s.endsChunked {
+				s.endsChunked = message.SameToken(item, "chunked")
+				if s.endsChunked {
 					s.chunked++
 				}
 			}
@@ -149,7 +152,7 @@ func protocolName(offer string) string {
 	return name
 }
 
-// edit removes the hop-by-hop fields (RFC 9110 §7.6.1). Connection cannot name away framing or Host.
+// edit removes the hop-by-hop fields (RFC 9110 §7.6.1). Framing fields and Host stay even if Connection lists them.
 // If option is not empty, it is the one option of Connection that stays.
 func (s *survey) edit(head *message.Head, option string, keepUpgrade bool) {
 	kept, lengthKept := head.Fields[:0], s.codings > 0
@@ -163,7 +166,8 @@ func (s *survey) edit(head *message.Head, option string, keepUpgrade bool) {
 			first, _, _ := strings.Cut(f.Value, ",")
 			f.Value = message.TrimSpace(first)
 		case connection:
-			if f.Value, keep = findItem(f.Value, option); keep {
+			f.Value, keep = findItem(f.Value, option)
+			if keep {
 				option = ""
 			}
 		case upgrade:
@@ -196,9 +200,10 @@ func findItem(list, wanted string) (string, bool) {
 // and removes those that are hop-by-hop. It reports whether the client wants its connection kept.
 func PrepareRequest(head *message.Head) (persistent bool, err error) {
 	var s survey
-	switch err := s.take(head.Fields); {
-	case err != nil:
+	if err := s.take(head.Fields); err != nil {
 		return false, err
+	}
+	switch {
 	case s.codings > 0 && s.lengths > 0:
 		return false, errBothFrames
 	case s.codings > 1 || s.codings != s.chunked || s.codings > 0 && head.Version == message.HTTP10:
@@ -206,7 +211,8 @@ func PrepareRequest(head *message.Head) (persistent bool, err error) {
 	case s.hosts > 1 || s.hosts == 0 && head.Version == message.HTTP11 && head.Method != "CONNECT":
 		return false, errHost
 	}
-	if head.Length = s.length; s.chunked > 0 {
+	head.Length = s.length
+	if s.chunked > 0 {
 		head.Length = message.UnknownLength
 	}
 	offers := s.upgrade && s.upgradeNamed && head.Version == message.HTTP11 && s.chunked == 0

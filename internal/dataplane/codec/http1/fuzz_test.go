@@ -38,7 +38,8 @@ type relay struct {
 }
 
 func (r *relay) OnHead(head *message.Head, end bool) {
-	if r.to.SendHead(head, end); !head.Interim() {
+	r.to.SendHead(head, end)
+	if !head.Interim() {
 		r.Head = head.Clone()
 		r.endIf(end)
 	}
@@ -57,7 +58,8 @@ func (r *relay) OnTrailers(fields []message.Field) {
 }
 
 func (r *relay) endIf(end bool) {
-	if r.Complete = end; end {
+	r.Complete = end
+	if end {
 		r.ended()
 	}
 }
@@ -83,7 +85,8 @@ func (s *server) Serve(down message.Stream, head *message.Head, end bool) messag
 		down.Close(failure.Failure{})
 	}
 	s.relays, s.backends = append(s.relays, r), append(s.backends, backend)
-	if r.OnHead(head, end); head.Tunnel {
+	r.OnHead(head, end)
+	if head.Tunnel {
 		r.ended()
 	}
 	return r

@@ -63,12 +63,13 @@ func parseVersion(s string) (message.Version, bool) {
 }
 
 func parseRequest(headBuffer *message.HeadBuffer, block string, lines int) (*message.Head, error) {
-	head := headBuffer.NewHead(lines) // the request line's place is left for the caller's identity
+	head := headBuffer.NewHead(lines) // one more than the fields, which leaves room for the caller's identity
 	line, rest := cutLine(block)
 	head.Method, line, _ = strings.Cut(line, " ")
 	head.Target, line, _ = strings.Cut(line, " ")
 	var ok bool
-	if head.Version, ok = parseVersion(line); !ok || !message.ValidToken(head.Method) || !message.ValidTarget(head.Target) {
+	head.Version, ok = parseVersion(line)
+	if !ok || !message.ValidToken(head.Method) || !message.ValidTarget(head.Target) {
 		return nil, errRequestLine
 	}
 	var err error
@@ -83,7 +84,8 @@ func parseReply(headBuffer *message.HeadBuffer, block string, lines int) (*messa
 	code, phrase, _ := strings.Cut(message.TrimSpace(line), " ")
 	status, _ := message.ParseLength(code)
 	var ok bool
-	if head.Version, ok = parseVersion(version); !ok || len(code) != 3 || status < 100 || !message.ValidValue(phrase) {
+	head.Version, ok = parseVersion(version)
+	if !ok || len(code) != 3 || status < 100 || !message.ValidValue(phrase) {
 		return nil, errStatusLine
 	}
 	head.Status, head.Phrase = int(status), phrase
@@ -97,7 +99,8 @@ func parseReply(headBuffer *message.HeadBuffer, block string, lines int) (*messa
 func parseFields(fields []message.Field, block string, repair bool) ([]message.Field, error) {
 	for {
 		var line string
-		if line, block = cutLine(block); line == "" {
+		line, block = cutLine(block)
+		if line == "" {
 			return fields, nil
 		}
 		if !message.ValidValue(line) {

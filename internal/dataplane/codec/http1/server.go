@@ -19,7 +19,7 @@ type pooledHead struct {
 	freeList *loop.FreeList[pooledHead]
 }
 
-// RunDeferred takes the headBuffer back, once the calls that ended its request have returned.
+// RunDeferred returns the buffer to the free list.
 func (s *pooledHead) RunDeferred() {
 	s.HeadBuffer = message.HeadBuffer{}
 	s.freeList.Put(s)
@@ -51,7 +51,7 @@ type ServerConn struct {
 	replying   bool
 	persistent bool
 	paused     bool
-	// final is set if the client has said that it will send nothing more, so that no input can cross our close.
+	// final is set if the client has said that it will send nothing more. Closing then needs no lingering.
 	final bool
 	// holding is set while input that follows the request waits for the reply.
 	holding bool
@@ -69,7 +69,8 @@ func (c *ServerConn) Retire() { c.retiring = true }
 
 // Shutdown closes the connection as soon as no request is in progress.
 func (c *ServerConn) Shutdown() {
-	if c.retiring = true; c.request == nil && !c.headTimer.Pending() {
+	c.retiring = true
+	if c.request == nil && !c.headTimer.Pending() {
 		c.socket.Linger()
 	}
 }
@@ -92,6 +93,7 @@ func (c *ServerConn) OnBytes(p []byte) int {
 	}
 }
 
+// offered reports whether the request in progress offers to become a tunnel.
 func (c *ServerConn) offered() bool { return c.request != nil && c.request.Tunnel }
 
 func (c *ServerConn) readHead(p []byte) int {
@@ -128,7 +130,8 @@ func (c *ServerConn) readHead(p []byte) int {
 	if c.body.done() {
 		c.socket.WillReply()
 	}
-	if handler := c.server.Serve(c, head, c.body.done() && !head.Tunnel); c.request != nil {
+	handler := c.server.Serve(c, head, c.body.done() && !head.Tunnel)
+	if c.request != nil {
 		c.handler = handler
 	}
 	return len(block)
@@ -231,7 +234,7 @@ func (c *ServerConn) SendHead(head *message.Head, end bool) {
 			fields = slices.DeleteFunc(slices.Clone(fields), func(f message.Field) bool { return roleOf(&f) == transferEncoding })
 		}
 		delimited := c.reply.chunked || head.Length != message.UnknownLength
-		// A client that is told to keep its connection has to send the body that was just refused.
+		// If the connection stayed open, the client would have to send the rest of a body that was just refused.
 		refused := !c.body.done() && !c.drainable(c.request) && (head.Status >= 300 || expects(c.request))
 		c.persistent = c.persistent && delimited && !refused && !c.retiring
 		if !c.persistent {

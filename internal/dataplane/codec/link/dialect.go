@@ -71,13 +71,13 @@ func (r *reader) start() (message.Version, message.Terms) {
 	}
 }
 
-// head reads the fields into a new head, leaving a place for the caller's identity if asked to.
-func (r *reader) head(headBuffer *message.HeadBuffer, spare int) *message.Head {
+// head reads the fields into a new head, with room for extra more, such as the caller's identity.
+func (r *reader) head(headBuffer *message.HeadBuffer, extra int) *message.Head {
 	count := int(r.number())
 	if count > min(maxFields, len(r.rest)) {
 		r.failed, count = true, 0
 	}
-	head := headBuffer.NewHead(count + spare)
+	head := headBuffer.NewHead(count + extra)
 	for range count {
 		head.Fields = append(head.Fields, message.Field{Sensitive: r.byte()&flagSensitive != 0, Name: r.text(), Value: r.text()})
 	}
@@ -102,7 +102,8 @@ func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*me
 	switch {
 	case r.failed:
 	case version == message.Opaque:
-		if head.Fields = nil; !terms.Probe {
+		head.Fields = nil
+		if !terms.Probe {
 			head.Length = message.UnknownLength
 		}
 		return head, nil
@@ -171,7 +172,8 @@ func (*Dialect) DecodeFailure(payload []byte) failure.Failure {
 		why.Progress = failure.Sent
 	}
 	if !why.Reason.Known() || why.Reason == failure.None {
-		if why.Reason = failure.BackendReset; why.Progress.Unprocessed() {
+		why.Reason = failure.BackendReset
+		if why.Progress.Unprocessed() {
 			why.Reason = failure.Refused
 		}
 	}

@@ -38,7 +38,8 @@ func (r *reader) byte() byte {
 func (r *reader) wideNumber() (n uint64) {
 	for shift := 0; shift < 35; shift += 7 {
 		b := r.byte()
-		if n |= uint64(b&0x7f) << shift; b < 0x80 {
+		n |= uint64(b&0x7f) << shift
+		if b < 0x80 {
 			return n
 		}
 	}

@@ -106,7 +106,8 @@ func AwaitNothingHeld(t testing.TB, l *loop.Loop) {
 	for deadline := time.Now().Add(patience); ; {
 		var sockets int
 		var bytes int64
-		if Do(t, l, func() { sockets, bytes = l.Sockets(), l.Buffers.Used() }); sockets == 0 && bytes == 0 {
+		Do(t, l, func() { sockets, bytes = l.Sockets(), l.Buffers.Used() })
+		if sockets == 0 && bytes == 0 {
 			return
 		}
 		if time.Now().After(deadline) {

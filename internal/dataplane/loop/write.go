@@ -1,0 +1,120 @@
+package loop
+
+import "golang.org/x/sys/unix"
+
+// highWater is the amount of output, queued within one turn, that counts as congestion.
+const highWater = 512 << 10
+
+// Write queues a copy of p.
+func (s *Socket) Write(p []byte) {
+	switch {
+	case s.phase == closed || s.out.state != outputOpen || s.out.err != nil:
+		return
+	case s.tls != nil:
+		s.tls.plain.appendLarge(&s.loop.Buffers, p)
+	default:
+		s.out.queue.Append(&s.loop.Buffers, p)
+	}
+	s.markDirty()
+}
+
+// Queued returns the number of bytes that the kernel has not yet taken.
+func (s *Socket) Queued() int {
+	if s.tls != nil {
+		return s.out.queue.Len() + s.tls.plain.Len()
+	}
+	return s.out.queue.Len()
+}
+
+// Congested reports whether writers should wait. If so, OnCongestion(false) will follow.
+func (s *Socket) Congested() bool {
+	if s.Queued() >= highWater {
+		s.out.congested = true
+	}
+	return s.out.congested
+}
+
+// Blocked reports whether the kernel's buffer is full.
+func (s *Socket) Blocked() bool { return s.out.blocked }
+
+// CloseWrite sends FIN after the queued output.
+func (s *Socket) CloseWrite() {
+	s.out.state = max(s.out.state, outputEnding)
+	s.markDirty()
+}
+
+// DropOutput forgets what is queued. Only Reset may follow.
+func (s *Socket) DropOutput() {
+	s.out.queue.Clear(&s.loop.Buffers)
+	if s.tls != nil {
+		s.tls.plain.Clear(&s.loop.Buffers)
+	}
+}
+
+// breakWith ends the output after a failed write. The peer may have replied before it hung up, so err
+// is reported only after the input has been read.
+func (s *Socket) breakWith(err error) {
+	if s.out.err == nil {
+		s.out.err = err
+	}
+	s.out.queue.Clear(&s.loop.Buffers)
+	s.in.readable, s.peer = true, peerBroken
+	s.schedule()
+}
+
+func (s *Socket) flush() {
+	s.dirty = false
+	if s.phase == closed || s.onConnect != nil {
+		return
+	}
+	s.encrypt()
+	var flags uintptr
+	if s.out.state != outputOpen && s.out.err == nil {
+		flags = unix.MSG_MORE // so that the FIN shares the last segment
+	}
+	progressed := s.send(flags)
+	s.updateMemoryUse()
+	if s.out.queue.Len() > 0 {
+		if progressed || s.out.stall.place == nil {
+			s.loop.Stalled(&s.out.stall, s)
+		}
+		s.out.congested = true
+		s.handler.OnCongestion(true)
+		return
+	}
+	s.loop.Unstalled(&s.out.stall)
+	if s.phase == closing || s.phase == lingering && (s.in.state != inputOpen || s.out.err != nil) {
+		s.release()
+		return
+	}
+	if s.out.state == outputEnding {
+		s.out.state = outputEnded
+		shutdownNow(s.fd)
+	}
+	if s.phase == lingering && !s.timer.Pending() {
+		s.loop.After(&s.timer, lingerTime, s.release)
+	}
+	if s.out.congested {
+		s.out.congested = false
+		s.handler.OnCongestion(false)
+	}
+}
+
+// send writes until the queue is empty or the kernel is full.
+func (s *Socket) send(flags uintptr) (progressed bool) {
+	for s.out.queue.Len() > 0 && !s.out.blocked {
+		n, offered, errno := sendNow(s.fd, &s.out.queue, flags)
+		switch errno {
+		case 0:
+			s.out.queue.Discard(&s.loop.Buffers, n)
+			s.out.sent += uint64(n)
+			s.out.blocked, progressed = n < offered, true
+		case unix.EAGAIN:
+			s.out.blocked = true
+		case unix.EINTR:
+		default:
+			s.breakWith(errno)
+		}
+	}
+	return progressed
+}
