@@ -22,9 +22,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/controller/resource"
 )
 
-// lameDuckFor is how long a replica in a cluster goes on serving once it is told to stop. Until the cluster has
+// shutdownDelay is how long a replica in a cluster goes on serving once it is told to stop. Until the cluster has
 // dropped its endpoint, a closed port would fail the admission of pods.
-const lameDuckFor = 5 * time.Second
+const shutdownDelay = 5 * time.Second
 
 // Controller is one replica.
 type Controller struct {
@@ -34,7 +34,7 @@ type Controller struct {
 
 	model         *model.Model
 	ads           *ads.Server
-	backing       backing
+	environment   environment
 	authority     *ca.Authority
 	authenticator *ca.Authenticator
 	webhook       *webhook.Server
@@ -55,7 +55,7 @@ func New(ctx context.Context, config Config, log *zap.Logger) (*Controller, erro
 	}
 	config.ClusterDomain = strings.ToLower(strings.Trim(config.ClusterDomain, "."))
 	c := &Controller{config: config, log: log, registry: prometheus.NewRegistry(), synced: make(chan struct{})}
-	c.model = model.New(model.Options{TrustDomain: config.TrustDomain, Ranges: ranges, Handwritten: config.Manifests != "", Now: time.Now})
+	c.model = model.New(model.Options{TrustDomain: config.TrustDomain, Ranges: ranges, FromManifests: config.Manifests != "", Now: time.Now})
 	c.ads = ads.New(ads.Options{
 		Model:        c.model,
 		Builder:      resource.Builder{ClusterDomain: config.ClusterDomain, HoldFor: resource.DefaultHoldFor},
@@ -64,27 +64,27 @@ func New(ctx context.Context, config Config, log *zap.Logger) (*Controller, erro
 		Log:          log,
 	})
 	if config.Manifests != "" {
-		c.backing, err = c.folderBacking()
+		c.environment, err = c.folderEnvironment()
 	} else {
-		c.backing, err = c.clusterBacking()
+		c.environment, err = c.clusterEnvironment()
 	}
 	if err != nil {
 		return nil, err
 	}
 
 	admission := config.Webhook
-	admission.Log, admission.Namespace, admission.TrustDomain = log, c.backing.namespace, config.TrustDomain
-	if c.backing.cluster != nil {
-		admission.Cluster = c.backing.cluster.Config
+	admission.Log, admission.Namespace, admission.TrustDomain = log, c.environment.namespace, config.TrustDomain
+	if c.environment.cluster != nil {
+		admission.Cluster = c.environment.cluster.Config
 	}
 	if c.webhook, err = webhook.New(admission); err != nil {
 		return nil, err
 	}
-	c.authority, err = ca.New(ctx, c.backing.store, ca.Options{TrustDomain: config.TrustDomain, Lifetime: config.CertLifetime, Log: log})
+	c.authority, err = ca.New(ctx, c.environment.store, ca.Options{TrustDomain: config.TrustDomain, Lifetime: config.CertLifetime, Log: log})
 	if err != nil {
 		return nil, err
 	}
-	c.authenticator = ca.NewAuthenticator(c.authority, c.backing.tokens, c.model.Account)
+	c.authenticator = ca.NewAuthenticator(c.authority, c.environment.tokens, c.model.Account)
 	c.registerMetrics()
 	if err := c.listen(ctx); err != nil {
 		return nil, err
@@ -120,30 +120,30 @@ func (c *Controller) MetricsAddress() net.Addr { return c.metricsListener.Addr()
 func (c *Controller) Run(stop context.Context) error {
 	serving, endServing := context.WithCancel(context.WithoutCancel(stop))
 	defer endServing()
-	// The rest outlives the xDS server, so that streams get updates until they are dismissed.
-	rest, endRest := context.WithCancel(context.WithoutCancel(stop))
-	defer endRest()
-	group, rest := errgroup.WithContext(rest)
+	// Everything else outlives the xDS server, so that streams get updates until they have been drained.
+	background, endBackground := context.WithCancel(context.WithoutCancel(stop))
+	defer endBackground()
+	group, background := errgroup.WithContext(background)
 
-	group.Go(func() error { return c.backing.follow(rest, func() { close(c.synced) }) })
-	group.Go(func() error { c.ads.Run(rest); return nil })
-	group.Go(func() error { return c.authority.Run(rest) })
-	group.Go(func() error { return c.webhook.Serve(rest, c.webhookListener) })
-	group.Go(func() error { return c.serveStatus(rest, stop) })
-	group.Go(func() error { defer endRest(); return c.serveXDS(serving) })
-	var lameDuck time.Duration
-	if cluster := c.backing.cluster; cluster != nil {
-		lameDuck = lameDuckFor
-		group.Go(func() error { return incluster.NewRootsPublisher(cluster, c.authority, c.log).Run(rest) })
+	group.Go(func() error { return c.environment.follow(background, func() { close(c.synced) }) })
+	group.Go(func() error { c.ads.Run(background); return nil })
+	group.Go(func() error { return c.authority.Run(background) })
+	group.Go(func() error { return c.webhook.Serve(background, c.webhookListener) })
+	group.Go(func() error { return c.serveStatus(background, stop) })
+	group.Go(func() error { defer endBackground(); return c.serveXDS(serving) })
+	var delay time.Duration
+	if cluster := c.environment.cluster; cluster != nil {
+		delay = shutdownDelay
+		group.Go(func() error { return incluster.NewRootsPublisher(cluster, c.authority, c.log).Run(background) })
 	}
 
 	select {
-	case <-rest.Done():
+	case <-background.Done():
 	case <-stop.Done():
 		c.log.Info("shutting down")
 		select {
-		case <-rest.Done():
-		case <-time.After(lameDuck):
+		case <-background.Done():
+		case <-time.After(delay):
 		}
 	}
 	endServing()

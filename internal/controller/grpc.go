@@ -30,12 +30,12 @@ const (
 	pingAfter   = time.Minute
 	pingTimeout = 20 * time.Second
 	// minPingInterval is how often clients may ping.
-	minPingInterval      = 5 * time.Second
-	handshakeTimeout     = 20 * time.Second
-	maxStreamsPerClient  = 16
-	maxRequestHeadBytes  = 64 << 10
-	requestWindowBytes   = 128 << 10
-	maxDismissalOverstay = time.Second
+	minPingInterval     = 5 * time.Second
+	handshakeTimeout    = 20 * time.Second
+	maxStreamsPerClient = 16
+	maxRequestHeadBytes = 64 << 10
+	requestWindowBytes  = 128 << 10
+	drainGrace          = time.Second
 )
 
 // serveXDS accepts nobody until the model is complete: an early answer would say that Services do not exist.
@@ -77,9 +77,9 @@ func (c *Controller) serveXDS(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 	}
-	c.ads.Dismiss()
+	c.ads.Drain()
 	// A client that reads nothing would hold a graceful stop up for ever.
-	force := time.AfterFunc(ads.MaxDismissal+maxDismissalOverstay, server.Stop)
+	force := time.AfterFunc(ads.MaxDrain+drainGrace, server.Stop)
 	defer force.Stop()
 	server.GracefulStop()
 	if err := <-served; !errors.Is(err, grpc.ErrServerStopped) {
@@ -90,7 +90,7 @@ func (c *Controller) serveXDS(ctx context.Context) error {
 
 // serverNames lists what a client that checks host names may have dialled. Sidecars check the SPIFFE ID instead.
 func (c *Controller) serverNames() []string {
-	service := serviceName + "." + c.backing.namespace
+	service := serviceName + "." + c.environment.namespace
 	names := append([]string{"localhost", "127.0.0.1", "::1", serviceName, service, service + ".svc", service + ".svc." + c.config.ClusterDomain},
 		c.config.ServerNames...)
 	if host, err := os.Hostname(); err == nil {

@@ -45,7 +45,7 @@ func (c *Controller) blockers(stop context.Context) error {
 	case <-c.synced:
 		return c.webhook.Ready()
 	default:
-		return errors.Join(cmp.Or(c.backing.pending(), errors.New("reading the objects")), c.webhook.Ready())
+		return errors.Join(cmp.Or(c.environment.pending(), errors.New("reading the objects")), c.webhook.Ready())
 	}
 }
 

@@ -33,16 +33,6 @@ const (
 	reasonCount
 )
 
-// The gRPC status codes that failures map to.
-const (
-	grpcCancelled         = 1
-	grpcDeadlineExceeded  = 4
-	grpcPermissionDenied  = 7
-	grpcResourceExhausted = 8
-	grpcInternal          = 13
-	grpcUnavailable       = 14
-)
-
 var reasons = [reasonCount]struct {
 	name       string
 	side       Side

@@ -43,7 +43,8 @@ type Destination struct {
 	Annotations policy.Annotations
 	// Hosts is empty for an Unowned address. A Pod has one route to one cluster of one endpoint.
 	Hosts []VirtualHost
-	// Aliases stand in, in order, for an authority that no host names. The dialled address is the first.
+	// Aliases are other names of the destination, starting with the dialled address. They are tried in order when
+	// no virtual host matches the request's authority.
 	Aliases []string
 }
 

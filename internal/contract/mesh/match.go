@@ -74,7 +74,7 @@ func (m *Match) holds(head *message.Head) bool {
 		return false
 	}
 	for i := range m.Headers {
-		if field := &m.Headers[i]; !field.holds(headerValue(head, field.Name)) {
+		if field := &m.Headers[i]; !field.holds(HeaderValue(head, field.Name)) {
 			return false
 		}
 	}
@@ -157,9 +157,10 @@ func originForm(target string) string {
 	}
 }
 
-// headerValue returns a header as xDS sees it: HTTP/1 has pseudo-fields too, and repeats are joined
-// with commas. Only such a repeat allocates.
-func headerValue(head *message.Head, name string) (string, bool) {
+// HeaderValue returns a request's header as xDS sees it, and whether it is present. The name is in lower case.
+// Pseudo-fields such as ":path" work for HTTP/1 too. The values of a repeated header are joined with commas,
+// which is the only case that allocates.
+func HeaderValue(head *message.Head, name string) (string, bool) {
 	switch name {
 	case ":method":
 		return head.Method, true

@@ -23,8 +23,8 @@ type Fixed struct {
 }
 
 // ResolveFixed works out a new pod's fixed settings from layers that are given weakest first. They cannot
-// be mended later, so a bad value is an error. Where a request is above its limit, the one from the weaker
-// layer gives way.
+// be corrected once the pod exists, so a bad value is an error. Where a request is above its limit, the one that
+// comes from the weaker layer is changed to match the other.
 func ResolveFixed(layers ...Layer) (Fixed, error) {
 	v, settings := resolve(FixedGroup, layers)
 	var problems []error
@@ -93,7 +93,7 @@ func (b Bytes) String() string {
 	return strconv.FormatInt(int64(b), 10)
 }
 
-// splitQuantity parts "1.5 Gi" into its number and its unit as typed.
+// splitQuantity splits "1.5 Gi" into its number and its unit as typed.
 func splitQuantity(text string) (n float64, digits, unit string, ok bool) {
 	text = trim(text)
 	unit = strings.TrimLeft(text, "0123456789.")
@@ -125,7 +125,8 @@ func memory(least Bytes) func(string) (Bytes, error) {
 	return func(text string) (Bytes, error) {
 		n, digits, unit, ok := splitQuantity(text)
 		size, known := memoryUnits[strings.TrimSuffix(strings.ToLower(unit), "b")]
-		switch n *= size; {
+		n *= size
+		switch {
 		case !ok || !known || n > mostMemory:
 			return 0, errors.New(`want an amount of memory such as "128Mi"`)
 		case n < float64(least) && unit == "":
@@ -140,7 +141,8 @@ func memory(least Bytes) func(string) (Bytes, error) {
 var imageSyntax = regexp.MustCompile(`^[\w\[][\w.:/\[\]-]*(@\w+:[0-9a-fA-F]+)?$`)
 
 func parseImage(text string) (string, error) {
-	if text = trim(text); !imageSyntax.MatchString(text) || strings.Contains(text, "//") {
+	text = trim(text)
+	if !imageSyntax.MatchString(text) || strings.Contains(text, "//") {
 		return "", errors.New(`want an image reference such as "registry.example/outrigger-sidecar:1.2.0"`)
 	}
 	return text, nil

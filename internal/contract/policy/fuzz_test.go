@@ -26,8 +26,8 @@ func FuzzAnnotations(f *testing.F) {
 		var same []Layer
 		if len(problems) == 0 {
 			same = []Layer{layer(FromPod, d.Name, setting.Value)}
-		} else if d.closed != "" {
-			same = []Layer{layer(FromPod, d.Name, d.closed)}
+		} else if d.failClosed != "" {
+			same = []Layer{layer(FromPod, d.Name, d.failClosed)}
 		}
 		if want, _ := resolve(d.Group, same); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %q gives %+v, but %v gives %+v", d.Name, text, got, same, want)

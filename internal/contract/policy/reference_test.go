@@ -18,8 +18,8 @@ func TestReferencePageIsCurrent(t *testing.T) {
 	var closed []Setting
 	for _, d := range table {
 		groups[d.Group] = append(groups[d.Group], d)
-		if d.closed != "" {
-			closed = append(closed, Setting{Name: d.Name, Value: d.closed})
+		if d.failClosed != "" {
+			closed = append(closed, Setting{Name: d.Name, Value: d.failClosed})
 		}
 	}
 	describeDefault := func(d Definition) string {

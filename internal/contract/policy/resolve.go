@@ -36,23 +36,23 @@ func (d Definition) resolve(into *values, layers []Layer) Setting {
 		}
 		if err := d.set(into, text); err != nil {
 			setting.Problems = append(setting.Problems, fmt.Sprintf("%s: %s", layer.Source, badValue(key, text, err)))
-			if d.closed == "" {
+			if d.failClosed == "" {
 				continue
 			}
-			text = d.closed
-			d.setOwn(into, text)
+			text = d.failClosed
+			d.mustSet(into, text)
 		}
 		setting.Value, setting.Source = strings.Join(strings.Fields(trim(text)), " "), layer.Source
 		return setting
 	}
 	if !d.unset {
-		d.setOwn(into, d.Default)
+		d.mustSet(into, d.Default)
 	}
 	return setting
 }
 
-// setOwn applies a value that the table itself gives, which cannot be bad.
-func (d Definition) setOwn(into *values, text string) {
+// mustSet applies a value that the table itself gives, which cannot be bad.
+func (d Definition) mustSet(into *values, text string) {
 	if err := d.set(into, text); err != nil {
 		panic(fmt.Sprintf("the table's own value for %s is invalid: %v", d.Name, err))
 	}

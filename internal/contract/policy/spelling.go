@@ -7,10 +7,10 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// longestTypo bounds the text that is compared; nothing longer is a slip of the hand.
+// longestTypo bounds the text that is compared; nothing longer counts as a typo.
 const longestTypo = 64
 
-// isNear reports whether typed could be a slip for word.
+// isNear reports whether typed could be a typo of word.
 func isNear(typed, word string) bool {
 	if typed == "" || len(typed) > longestTypo {
 		return false
@@ -19,7 +19,7 @@ func isNear(typed, word string) bool {
 		len(typed) >= 3 && (strings.Contains(word, typed) || strings.Contains(typed, word))
 }
 
-// nearest returns the word that typed is most likely a slip for.
+// nearest returns the word that typed is most likely a typo of.
 func nearest(typed string, words []string) (best string, found bool) {
 	least := 0
 	for _, word := range words {

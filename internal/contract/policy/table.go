@@ -31,8 +31,9 @@ type Definition struct {
 
 	// set parses text into its field, and leaves the field alone if the text is bad.
 	set func(into *values, text string) error
-	// closed, if not empty, stands in for a bad value, where falling to a weaker layer could let callers in.
-	closed string
+	// failClosed, if not empty, is used in place of an invalid value. Otherwise the next weaker layer decides,
+	// which for an access rule could let callers in.
+	failClosed string
 	// unset says that Default only describes the field's zero value, and cannot be written.
 	unset bool
 }
@@ -182,19 +183,19 @@ var table = []Definition{
 	},
 
 	{
-		Name: "mtls", Group: ReceivingGroup, Default: "permissive", closed: "strict", Values: "`permissive`, `strict`",
+		Name: "mtls", Group: ReceivingGroup, Default: "permissive", failClosed: "strict", Values: "`permissive`, `strict`",
 		Meaning: "`strict` refuses callers that have no mesh identity.",
 		set: field(func(v *values) *bool { return &v.Strict }, oneOf([]choice[bool]{
 			{"permissive", false}, {"strict", true},
 		})),
 	},
 	{
-		Name: "plaintext-ports", Group: ReceivingGroup, Default: "none", closed: "none", Values: portValues,
+		Name: "plaintext-ports", Group: ReceivingGroup, Default: "none", failClosed: "none", Values: portValues,
 		Meaning: "Ports that anyone may call, whatever `mtls` and `allow-from` say.",
 		set:     field(func(v *values) *Ports { return &v.PlaintextPorts }, ParsePorts),
 	},
 	{
-		Name: "allow-from", Group: ReceivingGroup, Default: "anyone", unset: true, closed: "none",
+		Name: "allow-from", Group: ReceivingGroup, Default: "anyone", unset: true, failClosed: "none",
 		Values:  "a list of `namespace/account` and `namespace/*`; `*` for every meshed caller; `none`",
 		Meaning: "The service accounts that may call. Implies `mtls: strict`.",
 		set:     field(func(v *values) **allowList { return &v.allowed }, parseAllowList),

@@ -17,9 +17,9 @@ type Listener struct {
 	Name        string
 	Protocol    mesh.Protocol
 	Annotations policy.Annotations
-	// Deliberate is set on an unowned address whose owner the controller saw go. Without it the controller may
-	// simply have lost its memory, and a client that knew a Service there applies its collapse guard.
-	Deliberate bool
+	// ConfirmedRemoval is set on an unowned address whose owner the controller saw removed. If it is unset, the
+	// controller may just have an incomplete view, so a client that knew a Service there keeps it for a while.
+	ConfirmedRemoval bool
 }
 
 // Metadata encodes l.
@@ -29,7 +29,7 @@ func (l Listener) Metadata() *corev3.Metadata {
 	f.setText("name", l.Name)
 	f.setText("protocol", protocolNames[l.Protocol])
 	f.setAnnotations("annotations", l.Annotations)
-	f.setFlag("deliberate", l.Deliberate)
+	f.setFlag("deliberate", l.ConfirmedRemoval)
 	return f.metadata()
 }
 
@@ -45,11 +45,11 @@ func DecodeListener(metadata *corev3.Metadata) (Listener, error) {
 	}
 	protocol, _ := named(protocolNames, f.text("protocol"))
 	return Listener{
-		Kind:        kind,
-		Name:        f.text("name"),
-		Protocol:    protocol,
-		Annotations: f.annotations("annotations"),
-		Deliberate:  f.flag("deliberate"),
+		Kind:             kind,
+		Name:             f.text("name"),
+		Protocol:         protocol,
+		Annotations:      f.annotations("annotations"),
+		ConfirmedRemoval: f.flag("deliberate"),
 	}, nil
 }
 
@@ -127,17 +127,17 @@ func DecodeEndpoint(metadata *corev3.Metadata) Endpoint {
 	return e
 }
 
-// MarkDeliberate says that an empty assignment is meant to be empty. Assignments have no metadata, so the mark
+// MarkConfirmedEmpty says that an assignment really has no endpoints. Assignments have no metadata, so the mark
 // is a locality with no endpoints and no weight, which other clients skip.
-func MarkDeliberate(assignment *endpointv3.ClusterLoadAssignment) {
+func MarkConfirmedEmpty(assignment *endpointv3.ClusterLoadAssignment) {
 	f := fields{}
 	f.setFlag("deliberate", true)
 	assignment.Endpoints = append(assignment.Endpoints,
 		&endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{}, Metadata: f.metadata()})
 }
 
-// IsDeliberate reports whether an assignment has the mark of MarkDeliberate.
-func IsDeliberate(assignment *endpointv3.ClusterLoadAssignment) bool {
+// IsConfirmedEmpty reports whether an assignment has the mark of MarkConfirmedEmpty.
+func IsConfirmedEmpty(assignment *endpointv3.ClusterLoadAssignment) bool {
 	for _, locality := range assignment.GetEndpoints() {
 		if f, _ := fieldsOf(locality.GetMetadata()); f.flag("deliberate") {
 			return true

@@ -40,7 +40,7 @@ func checkWire[T any](t *testing.T, value T, text string, encode func(T) *corev3
 func TestTheSchemaIsStable(t *testing.T) {
 	checkWire(t, Listener{Kind: mesh.Service, Name: "a/b:80", Protocol: mesh.HTTP, Annotations: policy.Annotations{"k": "v"}},
 		`"kind": "service", "name": "a/b:80", "protocol": "http", "annotations": {"k": "v"}`, Listener.Metadata, DecodeListener)
-	checkWire(t, Listener{Deliberate: true}, `"kind": "unowned", "deliberate": true`, Listener.Metadata, DecodeListener)
+	checkWire(t, Listener{ConfirmedRemoval: true}, `"kind": "unowned", "deliberate": true`, Listener.Metadata, DecodeListener)
 	checkWire(t, Listener{Kind: mesh.Pod}, `"kind": "pod"`, Listener.Metadata, DecodeListener)
 	checkWire(t, Cluster{Policy: policy.Annotations{"k": "v"}, NodeLocal: true, PreferNode: true, PreferZone: true, AffinitySeconds: 3},
 		`"policy": {"k": "v"}, "node_local": true, "prefer_node": true, "prefer_zone": true, "affinity_seconds": 3`,
@@ -81,12 +81,13 @@ func TestNonsenseIsRefused(t *testing.T) {
 	}
 }
 
-func TestTheDeliberateMark(t *testing.T) {
+func TestTheConfirmedEmptyMark(t *testing.T) {
 	assignment := &endpointv3.ClusterLoadAssignment{}
-	if IsDeliberate(assignment) {
-		t.Error("an unmarked assignment is deliberate")
+	if IsConfirmedEmpty(assignment) {
+		t.Error("an unmarked assignment is confirmed empty")
 	}
-	if MarkDeliberate(assignment); !IsDeliberate(assignment) {
+	MarkConfirmedEmpty(assignment)
+	if !IsConfirmedEmpty(assignment) {
 		t.Error("the mark is lost")
 	}
 }

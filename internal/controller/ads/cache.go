@@ -19,7 +19,7 @@ import (
 const (
 	// coalesceFor is the least time between two pushes that only add. The first change of a burst does not wait.
 	coalesceFor = 100 * time.Millisecond
-	// expiryInterval is how often holds and departures are checked for their end.
+	// expiryInterval is how often held endpoints and remembered removals are checked for expiry.
 	expiryInterval = time.Second
 )
 
@@ -56,9 +56,9 @@ func (c *cache) run(ctx context.Context) {
 	expiry := time.NewTicker(expiryInterval)
 	defer expiry.Stop()
 	var (
-		// calm is nil once coalesceFor has passed since the last push.
-		calm    <-chan time.Time
-		waiting bool
+		// coalescing fires when coalesceFor has passed since the last push, and is nil from then on.
+		coalescing <-chan time.Time
+		waiting    bool
 	)
 	for {
 		select {
@@ -69,12 +69,12 @@ func (c *cache) run(ctx context.Context) {
 			c.releaseHolds()
 		case <-c.model.Changed():
 			waiting = true
-		case <-calm:
-			calm = nil
+		case <-coalescing:
+			coalescing = nil
 		}
-		if waiting && (calm == nil || c.model.Urgent()) {
+		if waiting && (coalescing == nil || c.model.Urgent()) {
 			c.flush()
-			calm, waiting = time.After(coalesceFor), false
+			coalescing, waiting = time.After(coalesceFor), false
 		}
 	}
 }
@@ -156,7 +156,8 @@ func (c *cache) noteHold(e *entry, was int) {
 
 func (c *cache) setRead(e *entry, read []model.Key) {
 	for _, key := range e.read {
-		if delete(c.readers[key], e); len(c.readers[key]) == 0 {
+		delete(c.readers[key], e)
+		if len(c.readers[key]) == 0 {
 			delete(c.readers, key)
 		}
 	}
@@ -186,7 +187,8 @@ func (c *cache) acquire(name resource.Name, subscriber *subscription) *entry {
 }
 
 func (c *cache) release(e *entry, subscriber *subscription) {
-	if delete(e.subscribers, subscriber); len(e.subscribers) > 0 {
+	delete(e.subscribers, subscriber)
+	if len(e.subscribers) > 0 {
 		return
 	}
 	delete(c.entries, e.name)

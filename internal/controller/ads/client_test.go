@@ -145,7 +145,8 @@ func (c client[Request, Response]) send(request *Request) {
 // next returns the response that has arrived, without letting time pass.
 func (c client[Request, Response]) next() *Response {
 	c.t.Helper()
-	if synctest.Wait(); len(c.responses) == 0 {
+	synctest.Wait()
+	if len(c.responses) == 0 {
 		c.t.Fatal("no response")
 	}
 	return <-c.responses
@@ -153,14 +154,16 @@ func (c client[Request, Response]) next() *Response {
 
 func (c client[Request, Response]) expectSilence() {
 	c.t.Helper()
-	if synctest.Wait(); len(c.responses) > 0 {
+	synctest.Wait()
+	if len(c.responses) > 0 {
 		c.t.Fatalf("unexpected response %v", <-c.responses)
 	}
 }
 
 func (c client[Request, Response]) expectEnd(code codes.Code) {
 	c.t.Helper()
-	if c.expectSilence(); len(c.ended) == 0 {
+	c.expectSilence()
+	if len(c.ended) == 0 {
 		c.t.Fatal("the stream is still open")
 	}
 	if err := <-c.ended; status.Code(err) != code {

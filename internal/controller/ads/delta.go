@@ -20,7 +20,7 @@ func (s *session) CreateDeltaWatch(request *xdscache.DeltaRequest, state xdscach
 		return nil, err
 	}
 	// A client that resumes learns from the first response, even an empty one, that the stream works.
-	sub.owed = sub.owed || (first && (state.IsWildcard() || len(request.GetInitialResourceVersions()) > 0))
+	sub.mustRespond = sub.mustRespond || (first && (state.IsWildcard() || len(request.GetInitialResourceVersions()) > 0))
 	for _, name := range request.GetResourceNamesUnsubscribe() {
 		sub.remove(name)
 	}

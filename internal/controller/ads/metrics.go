@@ -80,7 +80,8 @@ func (m *metrics) disconnected(version string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sidecars.WithLabelValues(version).Dec()
-	if m.byVersion[version]--; m.byVersion[version] == 0 {
+	m.byVersion[version]--
+	if m.byVersion[version] == 0 {
 		delete(m.byVersion, version)
 		m.sidecars.DeleteLabelValues(version)
 	}

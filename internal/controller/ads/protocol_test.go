@@ -35,7 +35,7 @@ func TestAnAddressIsAnsweredAtOnceAndFollowsItsOwner(t *testing.T) {
 		f := serve(t)
 		c := f.delta("1")
 		c.subscribe(xdswire.ListenerType, webAddress)
-		if got := listenerIn(t, c.expect(webAddress)); got.Kind != mesh.Unowned || got.Deliberate {
+		if got := listenerIn(t, c.expect(webAddress)); got.Kind != mesh.Unowned || got.ConfirmedRemoval {
 			t.Errorf("at first: %+v", got)
 		}
 		f.set(Web)
@@ -43,7 +43,7 @@ func TestAnAddressIsAnsweredAtOnceAndFollowsItsOwner(t *testing.T) {
 			t.Errorf("with a Service: %+v", got)
 		}
 		f.set()
-		if got := listenerIn(t, c.expect(webAddress)); got.Kind != mesh.Unowned || !got.Deliberate {
+		if got := listenerIn(t, c.expect(webAddress)); got.Kind != mesh.Unowned || !got.ConfirmedRemoval {
 			t.Errorf("after its deletion: %+v", got)
 		}
 	})

@@ -35,7 +35,7 @@ func expectEndpoints(t *testing.T, response *discoveryv3.DeltaDiscoveryResponse,
 	}
 }
 
-// watchWeb returns a client that has Web's endpoints, once the server is calm.
+// watchWeb returns a client that has Web's endpoints, once the server has stopped coalescing pushes.
 func (f *fixture) watchWeb() deltaClient {
 	c := f.delta("1")
 	c.subscribe(xdswire.AssignmentType, webName)
@@ -159,7 +159,7 @@ func TestDismissalIsSpreadOut(t *testing.T) {
 			c.expect(webName)
 			clients = append(clients, c)
 		}
-		f.server.Dismiss()
+		f.server.Drain()
 		const over = count * time.Second / streamsPerSecond
 		time.Sleep(over / 2)
 		if left := f.metric("sidecars"); left == 0 || left == count {

@@ -24,10 +24,10 @@ import (
 )
 
 const (
-	// streamsPerSecond paces new streams, so that a crowd of reconnecting sidecars does not starve those connected.
+	// streamsPerSecond paces new streams, so that a wave of reconnecting sidecars does not starve those that are connected.
 	streamsPerSecond = 500
-	// MaxDismissal bounds the time over which Dismiss spreads the ends of streams.
-	MaxDismissal = 5 * time.Second
+	// MaxDrain bounds the time over which Drain spreads the ends of streams.
+	MaxDrain = 5 * time.Second
 )
 
 // Options configures a Server.
@@ -35,7 +35,7 @@ type Options struct {
 	Model   *model.Model
 	Builder resource.Builder
 	// Authenticate names the pod behind a stream. It returns the zero Owner for a trusted client that is no pod,
-	// and a gRPC status for a stranger.
+	// and a gRPC status for a client that it cannot identify.
 	Authenticate func(context.Context) (resource.Owner, error)
 	Metrics      prometheus.Registerer
 	Log          *zap.Logger
@@ -49,9 +49,9 @@ type Server struct {
 	authenticate func(context.Context) (resource.Owner, error)
 	arrivals     *rate.Limiter
 	open         atomic.Int64
-	// dismissed is closed by Dismiss, after it has set dismissOver.
-	dismissed   chan struct{}
-	dismissOver time.Duration
+	// draining is closed by Drain, after it has set drainOver.
+	draining  chan struct{}
+	drainOver time.Duration
 }
 
 // New returns a server. It pushes changes only while Run runs.
@@ -68,7 +68,7 @@ func New(options Options) *Server {
 		},
 		authenticate: options.Authenticate,
 		arrivals:     rate.NewLimiter(streamsPerSecond, streamsPerSecond),
-		dismissed:    make(chan struct{}),
+		draining:     make(chan struct{}),
 	}
 }
 
@@ -83,10 +83,10 @@ func (s *Server) Run(ctx context.Context) { s.cache.run(ctx) }
 // Flush brings the cache up to date with the model at once.
 func (s *Server) Flush() { s.cache.flush() }
 
-// Dismiss ends all streams, spread out at about the pace at which another replica admits them. Call it once.
-func (s *Server) Dismiss() {
-	s.dismissOver = min(time.Duration(s.open.Load())*time.Second/streamsPerSecond, MaxDismissal)
-	close(s.dismissed)
+// Drain ends all streams, spread out at about the pace at which another replica admits them. Call it once.
+func (s *Server) Drain() {
+	s.drainOver = min(time.Duration(s.open.Load())*time.Second/streamsPerSecond, MaxDrain)
+	close(s.draining)
 }
 
 // StreamAggregatedResources serves the state-of-the-world protocol.
@@ -113,7 +113,7 @@ func (s *Server) serve(ctx context.Context, handle func(context.Context, *sessio
 	go func() {
 		defer close(watched)
 		defer cancel()
-		s.awaitDismissal(ctx)
+		s.awaitDrain(ctx)
 	}()
 
 	if s.arrivals.Wait(ctx) != nil {
@@ -136,14 +136,14 @@ func (s *Server) serve(ctx context.Context, handle func(context.Context, *sessio
 	return err
 }
 
-func (s *Server) awaitDismissal(ctx context.Context) {
+func (s *Server) awaitDrain(ctx context.Context) {
 	select {
 	case <-ctx.Done():
 		return
-	case <-s.dismissed:
+	case <-s.draining:
 	}
 	select {
 	case <-ctx.Done():
-	case <-time.After(rand.N(s.dismissOver + 1)):
+	case <-time.After(rand.N(s.drainOver + 1)):
 	}
 }

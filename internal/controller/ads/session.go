@@ -41,12 +41,14 @@ type session struct {
 func (s *session) subscription(typeURL string) (sub *subscription, first bool, err error) {
 	kind, ok := resource.TypeOf(typeURL)
 	if !ok {
-		if s.unknownTypes[typeURL] = struct{}{}; len(s.unknownTypes) > maxUnknownTypes {
+		s.unknownTypes[typeURL] = struct{}{}
+		if len(s.unknownTypes) > maxUnknownTypes {
 			return nil, false, status.Error(codes.InvalidArgument, "too many unknown resource types")
 		}
 		return nil, false, nil
 	}
-	if first = s.subscriptions[kind] == nil; first {
+	first = s.subscriptions[kind] == nil
+	if first {
 		s.subscriptions[kind] = &subscription{cache: s.cache, kind: kind, wants: map[string]*want{}, dirty: set[*want]{}}
 	}
 	return s.subscriptions[kind], first, nil
@@ -84,7 +86,8 @@ func (s *session) observe(node *corev3.Node, typeURL, nonce string, rejection *r
 	}
 	if rejection != nil {
 		s.cache.metrics.rejections[kind].Inc()
-		if s.rejections++; s.rejections <= maxLoggedRejections {
+		s.rejections++
+		if s.rejections <= maxLoggedRejections {
 			reason := rejection.GetMessage()
 			s.log.Warn("a client rejected its configuration", zap.Stringer("type", kind),
 				zap.String("reason", strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")))

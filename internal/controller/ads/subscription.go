@@ -26,8 +26,8 @@ type subscription struct {
 	dirty set[*want]
 	// queue offers a response to the stream's goroutine. It is nil from then until the client's next request.
 	queue func()
-	// owed says that a response is due even if it is empty.
-	owed bool
+	// mustRespond says that a response is due even if it is empty.
+	mustRespond bool
 	// dirtySince and sentSince are the times of the oldest change that is unsent, and sent but unacknowledged.
 	dirtySince, sentSince time.Time
 	// nonce is that of the last response.
@@ -40,7 +40,7 @@ type want struct {
 	has string
 }
 
-// add subscribes to a name of which the client has a version, or unanswered.
+// add subscribes to a name. has is the version that the client already holds, or unanswered.
 func (s *subscription) add(name resource.Name, has string) {
 	w := s.wants[name.Name]
 	if w == nil {
@@ -59,6 +59,8 @@ func (s *subscription) remove(name string) {
 	}
 }
 
+// mark records whether the client must be sent w. A private resource that does not exist yet is not reported as
+// removed: the client waits for it.
 func (s *subscription) mark(w *want) {
 	if e := w.entry; e.current.GetVersion() == w.has || (e.current == nil && e.private()) {
 		delete(s.dirty, w)
@@ -75,8 +77,9 @@ func (s *subscription) changed(e *entry, since time.Time) {
 	s.offer()
 }
 
+// offer queues a response if one is due and the client is ready for it.
 func (s *subscription) offer() {
-	if queue := s.queue; queue != nil && (s.owed || len(s.dirty) > 0) {
+	if queue := s.queue; queue != nil && (s.mustRespond || len(s.dirty) > 0) {
 		s.queue = nil
 		queue()
 	}
@@ -96,7 +99,7 @@ func (s *subscription) take() (changed []*discoveryv3.Resource, removed []string
 		s.sentSince = s.dirtySince
 	}
 	clear(s.dirty)
-	s.owed, s.dirtySince = false, time.Time{}
+	s.mustRespond, s.dirtySince = false, time.Time{}
 	s.cache.metrics.responses[s.kind].Inc()
 	return changed, removed
 }

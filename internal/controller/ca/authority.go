@@ -108,7 +108,7 @@ func (a *Authority) Reload(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", a.store, err)
 	}
-	// A trial shows what would otherwise fail in every pod.
+	// Sign and verify one certificate now, so that unusable material is refused here and not by every pod.
 	if err := next.try(next.Key.Public(), a.controller, nil, a.now()); err != nil {
 		return fmt.Errorf("%s: %s cannot sign for the trust domain %s: %w", a.store, pki.ChainName, a.TrustDomain(), err)
 	}

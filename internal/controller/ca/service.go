@@ -46,7 +46,7 @@ func (s *service) sign(ctx context.Context, request []byte) ([]*x509.Certificate
 	if err != nil {
 		return nil, err
 	}
-	if caller.Pod == "" { // Or one stolen key could renew itself for ever.
+	if caller.Pod == "" { // If a certificate were enough, a stolen key could renew itself for ever.
 		return nil, status.Error(codes.Unauthenticated, "a certificate is signed only for a pod's token")
 	}
 	key, err := requestedKey(request)

@@ -245,10 +245,12 @@ func TestTheControllersCertificateRenewsItself(t *testing.T) {
 	folder, now := must(OpenFolder(t.TempDir())), time.Now()
 	config := must(New(t.Context(), folder, Options{Now: func() time.Time { return now }})).ServerConfig()
 	first := must(config.GetCertificate(nil))
-	if now = now.Add(DefaultLifetime / 4); must(config.GetCertificate(nil)) != first {
+	now = now.Add(DefaultLifetime / 4)
+	if must(config.GetCertificate(nil)) != first {
 		t.Error("renewed early")
 	}
-	if now = now.Add(DefaultLifetime / 2); !must(config.GetCertificate(nil)).Leaf.NotAfter.After(first.Leaf.NotAfter) {
+	now = now.Add(DefaultLifetime / 2)
+	if !must(config.GetCertificate(nil)).Leaf.NotAfter.After(first.Leaf.NotAfter) {
 		t.Error("not renewed")
 	}
 }

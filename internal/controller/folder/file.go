@@ -19,9 +19,9 @@ import (
 
 const (
 	maxFileBytes = 256 << 20
-	// clockGrain is the coarsest modification time that file systems keep. Until a file has been unchanged for
+	// mtimeResolution is the coarsest modification time that file systems keep. Until a file has been unchanged for
 	// this long, the same size and time do not prove the same content.
-	clockGrain = 2 * time.Second
+	mtimeResolution = 2 * time.Second
 	// emptyFor is how long a file must stay empty to count as emptied on purpose.
 	emptyFor = 30 * time.Second
 )
@@ -37,7 +37,7 @@ func looksStrict(text []byte) bool {
 	return bytes.Contains(text, []byte(model.KindNamespace)) && restriction.Match(text)
 }
 
-// file is one manifest, and the last good thing that it said.
+// file is one manifest, with its last content that parsed.
 type file struct {
 	path string
 
@@ -50,10 +50,11 @@ type file struct {
 	seenSince time.Time
 	// trusted says that the content need not be read again while the file looks the same.
 	trusted bool
-	// unsettled says that a writer was at work.
-	unsettled bool
-	problem   string
-	// mayRestrict says that the content looks strict, or that we may not look. It counts only while good is nil.
+	// beingWritten says that the last read may have caught the file in the middle of a write.
+	beingWritten bool
+	problem      string
+	// mayRestrict says that the file may make a namespace strict: its text looks so, or we have no permission to
+	// read it. It matters only while good is nil.
 	mayRestrict  bool
 	missingSince time.Time
 }
@@ -83,15 +84,16 @@ func (f *file) refresh(info fs.FileInfo, now time.Time, m *model.Model, log *zap
 
 func (f *file) load(now time.Time, m *model.Model, log *zap.Logger) (changed bool, err error) {
 	f.trusted = false
-	data, info, unsettled, err := read(f.path)
-	if f.unsettled = unsettled; err != nil {
+	data, info, beingWritten, err := read(f.path)
+	f.beingWritten = beingWritten
+	if err != nil {
 		f.mayRestrict = f.mayRestrict || errors.Is(err, fs.ErrPermission)
 		return false, err
 	}
 	if !sameVersion(f.seen, info) {
 		f.seen, f.seenSince = info, now
 	}
-	f.trusted = !unsettled && now.Sub(f.seenSince) > clockGrain
+	f.trusted = !beingWritten && now.Sub(f.seenSince) > mtimeResolution
 	if f.good != nil && bytes.Equal(data, f.good) {
 		f.goodAsOf = info.ModTime()
 		return false, nil
@@ -102,7 +104,7 @@ func (f *file) load(now time.Time, m *model.Model, log *zap.Logger) (changed boo
 		return false, err
 	}
 	if err := f.checkWhole(data, now); err != nil {
-		f.trusted = f.trusted && !errors.Is(err, errEmptied) // Time alone changes that verdict.
+		f.trusted = f.trusted && !errors.Is(err, errEmptied) // An empty file is accepted later, unchanged, so read it again.
 		return false, &manifest.Error{File: f.path, Line: 1 + bytes.Count(data, []byte("\n")), Err: err}
 	}
 	for _, warning := range warnings {
@@ -114,7 +116,7 @@ func (f *file) load(now time.Time, m *model.Model, log *zap.Logger) (changed boo
 
 // checkWhole looks for signs that data, which parses, is only the start of what is being written.
 func (f *file) checkWhole(data []byte, now time.Time) error {
-	if f.unsettled {
+	if f.beingWritten {
 		return errors.New("the file is still being written")
 	}
 	if len(f.definitions) == 0 {
@@ -139,8 +141,8 @@ func (f *file) checkWhole(data []byte, now time.Time) error {
 	return nil
 }
 
-// read returns a file's content, and whether a writer may have had a hand in it meanwhile.
-func read(path string) (data []byte, info fs.FileInfo, unsettled bool, err error) {
+// read returns a file's content, and whether another process may have been writing it during the read.
+func read(path string) (data []byte, info fs.FileInfo, beingWritten bool, err error) {
 	handle, err := os.Open(path)
 	if err != nil {
 		return nil, nil, false, err
@@ -152,9 +154,9 @@ func read(path string) (data []byte, info fs.FileInfo, unsettled bool, err error
 	if len(data) > maxFileBytes {
 		return nil, nil, false, fmt.Errorf("%s is larger than %d MiB", path, maxFileBytes>>20)
 	}
-	unsettled = hasWriter(handle)
+	beingWritten = hasWriter(handle)
 	if info, err = handle.Stat(); err != nil {
 		return nil, nil, false, err
 	}
-	return data, info, unsettled || info.Size() != int64(len(data)), nil
+	return data, info, beingWritten || info.Size() != int64(len(data)), nil
 }

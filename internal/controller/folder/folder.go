@@ -1,5 +1,5 @@
 // Package folder feeds the model from a watched folder of Kubernetes manifests. A file that is broken or still
-// being written is reported, and what it last said stays.
+// being written is reported, and its last good objects stay in use.
 package folder
 
 import (
@@ -45,11 +45,11 @@ type Source struct {
 	broken, modified prometheus.Gauge
 	// published counts the objects last given to the model.
 	published int
-	// complaint is the last thing said about the folder as a whole.
-	complaint string
-	// unlisted is why the last scan could not list the folder, or nil.
-	unlisted error
-	pending  atomic.Pointer[error]
+	// lastWarning is the last problem logged about the folder as a whole, so that it is logged once.
+	lastWarning string
+	// listErr is why the last scan could not list the folder, or nil.
+	listErr error
+	pending atomic.Pointer[error]
 }
 
 // New returns a source for a folder, which must exist.
@@ -113,8 +113,8 @@ func (s *Source) Run(ctx context.Context, synced func()) error {
 // mayServe holds the start back while a file that may make a namespace strict has no good state to fall back on.
 // Serving the rest would open that namespace's running pods.
 func (s *Source) mayServe() bool {
-	if s.unlisted != nil {
-		s.pending.Store(new(fmt.Errorf("serving nothing until the whole folder can be listed: %w", s.unlisted)))
+	if s.listErr != nil {
+		s.pending.Store(new(fmt.Errorf("serving nothing until the whole folder can be listed: %w", s.listErr)))
 		return false
 	}
 	for _, f := range s.files {
@@ -141,18 +141,19 @@ func (s *Source) Pending() error {
 // scan brings the model up to date, and returns the time until it should be called again.
 func (s *Source) scan(now time.Time, watch func(dir string)) time.Duration {
 	found, err := list(s.options.Dir, watch)
-	if s.unlisted = err; err == nil && len(found) == 0 {
+	s.listErr = err
+	if err == nil && len(found) == 0 {
 		err = fmt.Errorf("%s holds no .yaml, .yml or .json file", s.options.Dir)
 	}
 	if err != nil {
-		if err.Error() != s.complaint {
-			s.complaint = err.Error()
+		if err.Error() != s.lastWarning {
+			s.lastWarning = err.Error()
 			s.options.Log.Warn("no manifests to read; the last good state stays", zap.Error(err))
 		}
 		s.broken.Set(float64(len(s.files)))
 		return pollInterval
 	}
-	s.complaint = ""
+	s.lastWarning = ""
 
 	changed, next := false, pollInterval
 	for path, info := range found {
@@ -162,7 +163,7 @@ func (s *Source) scan(now time.Time, watch func(dir string)) time.Duration {
 		f := s.files[path]
 		f.missingSince = time.Time{}
 		changed = f.refresh(info, now, s.options.Model, s.options.Log) || changed
-		if f.unsettled {
+		if f.beingWritten {
 			next = missingFor
 		}
 	}

@@ -28,11 +28,13 @@ func TestAtTheStartWhatMayNotBeReadHoldsTheRestBack(t *testing.T) {
 			}
 			t.Skip("file modes do not bind this user")
 		}
-		if f.scanAfter(0, served); f.source.mayServe() || !strings.Contains(f.source.Pending().Error(), filepath.Base(closed)+": permission denied") {
+		f.scanAfter(0, served)
+		if f.source.mayServe() || !strings.Contains(f.source.Pending().Error(), filepath.Base(closed)+": permission denied") {
 			t.Errorf("%s: pending: %v", closed, f.source.Pending())
 		}
 		f.must(os.Chmod(f.path(closed), 0o755))
-		if f.scanAfter(0, "web"); !f.source.mayServe() {
+		f.scanAfter(0, "web")
+		if !f.source.mayServe() {
 			t.Errorf("%s: still pending: %v", closed, f.source.Pending())
 		}
 	}

@@ -38,7 +38,7 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	core, logs := observer.New(zap.WarnLevel)
-	f := &fixture{t: t, dir: filepath.Join(t.TempDir(), "mesh"), model: modeltest.Handwritten(t), logs: logs, now: time.Now()}
+	f := &fixture{t: t, dir: filepath.Join(t.TempDir(), "mesh"), model: modeltest.FromManifests(t), logs: logs, now: time.Now()}
 	f.must(os.Mkdir(f.dir, 0o755))
 	var err error
 	f.source, err = New(Options{Dir: f.dir, Model: f.model, Published: func() {}, Metrics: prometheus.NewRegistry(), Log: zap.New(core)})
@@ -143,12 +143,14 @@ func TestAtTheStartOnlyABrokenFileThatMayBeStrictHoldsTheRestBack(t *testing.T) 
 	inUTF16 := "\xff\xfe" + strings.Join(strings.Split(strict+"[", ""), "\x00") + "\x00"
 	for _, broken := range []string{strict + "[", inUTF16} {
 		f.write("namespace.yaml", broken)
-		if f.scanAfter(0, "web"); f.source.mayServe() || !strings.Contains(f.source.Pending().Error(), "namespace.yaml:") {
+		f.scanAfter(0, "web")
+		if f.source.mayServe() || !strings.Contains(f.source.Pending().Error(), "namespace.yaml:") {
 			t.Errorf("pending: %v", f.source.Pending())
 		}
 	}
 	f.write("namespace.yaml", strict)
-	if f.scanAfter(0, "web"); !f.source.mayServe() || f.source.Pending() != nil {
+	f.scanAfter(0, "web")
+	if !f.source.mayServe() || f.source.Pending() != nil {
 		t.Errorf("still pending: %v", f.source.Pending())
 	}
 }
@@ -256,7 +258,8 @@ func TestRunFollowsAConfigMapMountAndAReplacedFolder(t *testing.T) {
 	synced, done := make(chan struct{}), make(chan error)
 	go func() { done <- f.source.Run(ctx, func() { close(synced) }) }()
 	defer func() { stop(); f.must(<-done) }()
-	if <-synced; f.served() != "first" {
+	<-synced
+	if f.served() != "first" {
 		t.Fatalf("synced with %q", f.served())
 	}
 	project("..2", service("second", 1))

@@ -40,9 +40,9 @@ func parse(path string, data []byte, m *model.Model) (definitions []definition, 
 		if err := w.Decode(source); err != nil {
 			return nil, nil, err
 		}
-		object, faults := m.Convert(source)
-		if len(faults) > 0 {
-			return nil, nil, w.Errorf(faults[0].Path, "%s: %s", strings.TrimSpace(w.Kind+" "+source.GetName()), faults[0])
+		object, invalid := m.Convert(source)
+		if len(invalid) > 0 {
+			return nil, nil, w.Errorf(invalid[0].Path, "%s: %s", strings.TrimSpace(w.Kind+" "+source.GetName()), invalid[0])
 		}
 		definitions = append(definitions, definition{object, fmt.Sprintf("%s:%d", path, w.Line())})
 		warnings = append(warnings, warningsFor(w, source, object)...)

@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = time.Minute
+const deadline = time.Minute
 
 // scriptedAPI stands in for an API server that has no ServiceCIDRs, in order to fail on cue. The cluster tests
 // cover a real one. Each watch relays its resource's channel, and an empty line there ends it.
@@ -106,7 +106,7 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(deadline):
 		t.Fatal("nothing came")
 	}
 	return value
@@ -116,7 +116,8 @@ func awaitKind(t *testing.T, m *model.Model, address string, want mesh.Kind) {
 	t.Helper()
 	for {
 		var got mesh.Kind
-		if m.Read(func(v *model.View) { got = v.Destination(netip.MustParseAddrPort(address)).Kind }); got == want {
+		m.Read(func(v *model.View) { got = v.Destination(netip.MustParseAddrPort(address)).Kind })
+		if got == want {
 			return
 		}
 		receive(t, m.Changed())
@@ -174,7 +175,7 @@ func TestAnAPIServerThatIsAwayIsReported(t *testing.T) {
 	}
 	registry := prometheus.NewRegistry()
 	core, logs := observer.New(zap.WarnLevel)
-	ctx, stop := context.WithTimeout(t.Context(), patience)
+	ctx, stop := context.WithTimeout(t.Context(), deadline)
 	defer stop()
 	source, err := New(cluster, modeltest.Cluster(t), registry, zap.New(core, zap.Hooks(func(zapcore.Entry) error { stop(); return nil })))
 	if err != nil {

@@ -48,9 +48,9 @@ func (s *store) convert(item any) (*converted, error) {
 	case *converted:
 		return item, nil
 	case metav1.Object:
-		object, faults := s.model.Convert(item)
-		for _, fault := range faults {
-			s.log.Warn(fmt.Sprintf("%s %s: ignoring %s", s.kind, object.ID(), fault))
+		object, invalid := s.model.Convert(item)
+		for _, field := range invalid {
+			s.log.Warn(fmt.Sprintf("%s %s: ignoring %s", s.kind, object.ID(), field))
 		}
 		return &converted{metav1.ObjectMeta{Namespace: item.GetNamespace(), Name: item.GetName(), UID: item.GetUID()}, object}, nil
 	}

@@ -16,24 +16,24 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
-// Fault is a value that the API server would have refused.
-type Fault struct {
+// FieldError is a value that the API server would have refused.
+type FieldError struct {
 	// Path leads to the value, by keys and list indices.
 	Path    []string
 	Message string
 }
 
-func (f Fault) String() string { return strings.Join(f.Path, ".") + ": " + f.Message }
+func (f FieldError) String() string { return strings.Join(f.Path, ".") + ": " + f.Message }
 
 // Convert keeps what the mesh needs of a Service, EndpointSlice, Pod, Node, Namespace or ServiceCIDR, and fills in
-// what the API server would default. The object leaves out each value that has a fault. Other types give nil.
-func (m *Model) Convert(source metav1.Object) (Object, []Fault) {
-	c := converter{handwritten: m.options.Handwritten}
+// what the API server would default. The object leaves out each value that is invalid. Other types give nil.
+func (m *Model) Convert(source metav1.Object) (Object, []FieldError) {
+	c := converter{fromManifests: m.options.FromManifests}
 	if source.GetName() == "" {
-		c.fault("metadata.name", "the object has no name")
+		c.reject("metadata.name", "the object has no name")
 	}
 	if strings.ContainsAny(source.GetName()+source.GetNamespace(), "/ ") {
-		c.fault("metadata", "a name or namespace cannot contain a slash or a space")
+		c.reject("metadata", "a name or namespace cannot contain a slash or a space")
 	}
 	var object Object
 	switch source := source.(type) {
@@ -50,23 +50,23 @@ func (m *Model) Convert(source metav1.Object) (Object, []Fault) {
 	case *networkingv1.ServiceCIDR:
 		object = &ServiceCIDR{identified{ID{Kind: KindServiceCIDR, Name: source.Name}}, c.prefixes("spec.cidrs", source.Spec.CIDRs)}
 	}
-	return object, c.faults
+	return object, c.invalid
 }
 
 type converter struct {
-	handwritten bool
-	faults      []Fault
+	fromManifests bool
+	invalid       []FieldError
 }
 
-func (c *converter) fault(path, format string, args ...any) {
-	c.faults = append(c.faults, Fault{strings.Split(path, "."), fmt.Sprintf(format, args...)})
+func (c *converter) reject(path, format string, args ...any) {
+	c.invalid = append(c.invalid, FieldError{strings.Split(path, "."), fmt.Sprintf(format, args...)})
 }
 
 // checkChoice refuses a misspelt value, which would otherwise pass for the default. A cluster has checked its own,
 // and may know values that we do not.
 func checkChoice[T ~string](c *converter, path string, value T, choices ...T) {
-	if c.handwritten && value != "" && !slices.Contains(choices, value) {
-		c.fault(path, "%q is none of %q", value, choices)
+	if c.fromManifests && value != "" && !slices.Contains(choices, value) {
+		c.reject(path, "%q is none of %q", value, choices)
 	}
 }
 
@@ -94,7 +94,7 @@ func (c *converter) isTCP(path string, protocol corev1.Protocol) bool {
 func (c *converter) appendAddress(addresses []netip.Addr, path, text string) []netip.Addr {
 	address, err := netip.ParseAddr(text)
 	if err != nil || address.Zone() != "" {
-		c.fault(path, "%q is not an IP address", text)
+		c.reject(path, "%q is not an IP address", text)
 		return addresses
 	}
 	for _, known := range addresses {
@@ -110,7 +110,7 @@ func (c *converter) prefixes(path string, texts []string) []netip.Prefix {
 	for i, text := range texts {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
-			c.fault(item(path, i), "%q is not a CIDR, such as 10.96.0.0/16", text)
+			c.reject(item(path, i), "%q is not a CIDR, such as 10.96.0.0/16", text)
 			continue
 		}
 		prefixes = append(prefixes, prefix.Masked())
@@ -121,7 +121,7 @@ func (c *converter) prefixes(path string, texts []string) []netip.Prefix {
 // port returns zero for a number that is no port.
 func (c *converter) port(path string, number int32) uint16 {
 	if number < 1 || number > 65535 {
-		c.fault(path, "a port must be from 1 to 65535, not %d", number)
+		c.reject(path, "a port must be from 1 to 65535, not %d", number)
 		return 0
 	}
 	return uint16(number)

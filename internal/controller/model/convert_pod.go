@@ -37,7 +37,7 @@ func (c *converter) pod(source *corev1.Pod) *Pod {
 		terminating: source.DeletionTimestamp != nil,
 	}
 	if pod.uid == "" {
-		pod.uid, pod.madeUpUID = fmt.Sprintf("%016x", xxhash.Sum64String(pod.id.String())), true
+		pod.uid, pod.derivedUID = fmt.Sprintf("%016x", xxhash.Sum64String(pod.id.String())), true
 	}
 	pod.owner = c.ownerOf(source, pod.id.Namespace)
 	pod.meshed = strings.EqualFold(strings.TrimSpace(source.Annotations[policy.StatusAnnotation]), policy.StatusInjected) && !pod.hostNetwork
@@ -46,7 +46,7 @@ func (c *converter) pod(source *corev1.Pod) *Pod {
 		pod.skippedPorts = skipped
 	}
 
-	pod.ready = c.handwritten && pod.running
+	pod.ready = c.fromManifests && pod.running
 	for _, condition := range source.Status.Conditions {
 		if condition.Type == corev1.PodReady {
 			pod.ready = strings.EqualFold(string(condition.Status), string(corev1.ConditionTrue)) && !pod.finished
@@ -85,7 +85,7 @@ func (c *converter) containerPorts(path string, containers []corev1.Container) [
 // ownerOf finds a pod's workload. The ReplicaSets of a Deployment are one, so that a rollout keeps its windows.
 func (c *converter) ownerOf(source *corev1.Pod, namespace string) ID {
 	owner := metav1.GetControllerOfNoCopy(source)
-	if owners := source.OwnerReferences; c.handwritten && len(owners) == 1 && owners[0].Controller == nil {
+	if owners := source.OwnerReferences; c.fromManifests && len(owners) == 1 && owners[0].Controller == nil {
 		owner = &owners[0]
 	}
 	// A static pod is owned by its node, which is no workload.
@@ -96,7 +96,7 @@ func (c *converter) ownerOf(source *corev1.Pod, namespace string) ID {
 		name := owner.Name
 		if hash := source.Labels[templateHashLabel]; hash != "" {
 			name = strings.TrimSuffix(name, "-"+hash)
-		} else if c.handwritten {
+		} else if c.fromManifests {
 			name = templateHash.ReplaceAllString(name, "")
 		}
 		if name != owner.Name {

@@ -48,7 +48,7 @@ func (c *converter) service(source *corev1.Service) *Service {
 	headless := spec.ClusterIP == corev1.ClusterIPNone || (len(spec.ClusterIPs) > 0 && spec.ClusterIPs[0] == corev1.ClusterIPNone)
 	if !headless {
 		if len(spec.Ports) == 0 {
-			c.fault("spec.ports", "the Service has no ports")
+			c.reject("spec.ports", "the Service has no ports")
 		}
 		c.serviceAddresses(service, source)
 	}
@@ -101,7 +101,7 @@ func (c *converter) servicePorts(sources []corev1.ServicePort) []servicePort {
 		case target.StrVal != "":
 			port.targetName = target.StrVal
 			if len(validation.IsDNS1123Label(target.StrVal)) > 0 {
-				c.fault(path+".targetPort", "%q is neither a port's number nor its name", target.StrVal)
+				c.reject(path+".targetPort", "%q is neither a port's number nor its name", target.StrVal)
 			}
 		case target.IntVal != 0:
 			port.target = c.port(path+".targetPort", target.IntVal)
@@ -142,9 +142,9 @@ func (c *converter) slice(source *discoveryv1.EndpointSlice) *Slice {
 	slice := &Slice{
 		identified: namespaced(KindEndpointSlice, &source.ObjectMeta),
 		service:    source.Labels[discoveryv1.LabelServiceName],
-		fromPods:   !c.handwritten && source.Labels[discoveryv1.LabelManagedBy] == sliceController,
+		fromPods:   !c.fromManifests && source.Labels[discoveryv1.LabelManagedBy] == sliceController,
 	}
-	if c.handwritten && slice.service == "" {
+	if c.fromManifests && slice.service == "" {
 		slice.service = source.Name
 	}
 	if source.AddressType == discoveryv1.AddressTypeFQDN {
@@ -160,7 +160,7 @@ func (c *converter) slice(source *discoveryv1.EndpointSlice) *Slice {
 	for i, endpoint := range source.Endpoints {
 		path := item("endpoints", i) + ".addresses"
 		if len(endpoint.Addresses) == 0 {
-			c.fault(path, "the endpoint has no address")
+			c.reject(path, "the endpoint has no address")
 			continue
 		}
 		// Kubernetes gives no meaning to addresses after the first.
@@ -185,7 +185,7 @@ func (c *converter) stateOf(conditions discoveryv1.EndpointConditions) state {
 	terminating := valueOr(conditions.Terminating, false)
 	serving := valueOr(conditions.Serving, true)
 	switch {
-	case valueOr(conditions.Ready, !c.handwritten || (serving && !terminating)):
+	case valueOr(conditions.Ready, !c.fromManifests || (serving && !terminating)):
 		return ready
 	case terminating && serving:
 		return draining

@@ -46,8 +46,9 @@ type Destination struct {
 	Annotations policy.Annotations
 	// Pool is set for a Service.
 	Pool Pool
-	// Departed says of an unowned address that the model saw its owner go, or knows that it lacks this port.
-	Departed bool
+	// ConfirmedRemoval is set for an unowned address if the model saw its owner removed, or if a Service has the
+	// address but not this port. It is unset for an address that the model has simply never heard of.
+	ConfirmedRemoval bool
 }
 
 // Destination answers for a dialled address. As under kube-proxy, a Service comes before a pod.
@@ -74,7 +75,7 @@ func (v *View) Destination(dialled netip.AddrPort) Destination {
 	if pod := v.podAt(address); pod != nil {
 		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: v.exposureOf(pod).ports[dialled.Port()]}
 	}
-	return Destination{Departed: len(services) > 0 || len(find[*departure](v, key)) > 0}
+	return Destination{ConfirmedRemoval: len(services) > 0 || len(find[*removal](v, key)) > 0}
 }
 
 // has reports whether the Service is reachable in a family.
@@ -99,7 +100,8 @@ func (v *View) Named(host, clusterDomain string, number uint16) (Destination, bo
 			return v.serviceDestination(service, port, service.primary, false), true
 		}
 		// DNS resolves an alias only as a full name.
-		if host = service.alias; !strings.HasSuffix(host, ".svc."+clusterDomain) {
+		host = service.alias
+		if !strings.HasSuffix(host, ".svc."+clusterDomain) {
 			break
 		}
 	}
@@ -145,7 +147,8 @@ type exposure struct {
 	zone string
 }
 
-// exposureOf goes by selectors, which hold before the pod has an address, and by slices, which need no selector.
+// exposureOf finds the Services that lead to a pod in two ways: by their selectors, which work before the pod has an
+// address, and by their EndpointSlices, which also cover a Service that has no selector.
 func (v *View) exposureOf(pod *Pod) exposure {
 	e := exposure{ports: map[uint16]mesh.Protocol{}}
 	for _, port := range pod.ports {

@@ -124,21 +124,23 @@ func TestAReusedAddressBelongsToTheNewPod(t *testing.T) {
 	}
 }
 
-func TestADepartureIsRememberedForAWhile(t *testing.T) {
+func TestARemovalIsRememberedForAWhile(t *testing.T) {
 	now := time.Now()
 	m := model.New(model.Options{Now: func() time.Time { return now }})
-	if destination(m, "10.96.0.1:80").Departed {
-		t.Error("an address that was never seen has departed")
+	if destination(m, "10.96.0.1:80").ConfirmedRemoval {
+		t.Error("an address that was never seen counts as removed")
 	}
 	Set(t, m, Web)
 	Set(t, m)
-	now = now.Add(model.DepartureMemory - time.Second)
-	if m.Expire(); !destination(m, "10.96.0.1:80").Departed {
-		t.Error("the departure is not remembered")
+	now = now.Add(model.RemovalMemory - time.Second)
+	m.Expire()
+	if !destination(m, "10.96.0.1:80").ConfirmedRemoval {
+		t.Error("the removal is not remembered")
 	}
 	now = now.Add(time.Second)
-	if m.Expire(); destination(m, "10.96.0.1:80").Departed {
-		t.Error("the departure is never forgotten")
+	m.Expire()
+	if destination(m, "10.96.0.1:80").ConfirmedRemoval {
+		t.Error("the removal is never forgotten")
 	}
 }
 

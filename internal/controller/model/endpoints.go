@@ -39,7 +39,7 @@ func (v *View) Members(pool Pool) (Members, bool) {
 		return Members{}, false
 	}
 	listedIn := find[*Slice](v, Key{index: byService, scope: pool.Namespace, name: pool.Service})
-	if len(listedIn) == 0 && v.model.options.Handwritten {
+	if len(listedIn) == 0 && v.model.options.FromManifests {
 		return Members{Endpoints: v.fromPods(service, port, pool.Family)}, true
 	}
 
@@ -105,12 +105,13 @@ func (v *View) fromListing(service *Service, port servicePort, slice *Slice, lis
 	endpoint := Endpoint{Address: netip.AddrPortFrom(listed.address, target)}
 	if pod != nil {
 		endpoint = v.podEndpoint(pod, endpoint.Address)
-		// The pod says so one step sooner than its slice does.
+		// The Pod object shows that it is terminating sooner than its EndpointSlice does.
 		endpoint.Terminating = pod.terminating && !service.publishUnready && service.selects(pod)
 	}
 	endpoint.Terminating = endpoint.Terminating || listed.state == draining
 	endpoint.Node = cmp.Or(listed.node, endpoint.Node)
-	if endpoint.Zone = cmp.Or(listed.zone, endpoint.Zone); endpoint.Zone == "" {
+	endpoint.Zone = cmp.Or(listed.zone, endpoint.Zone)
+	if endpoint.Zone == "" {
 		endpoint.Zone = v.zoneOf(endpoint.Node, "")
 	}
 	return endpoint, true
@@ -121,18 +122,19 @@ func (v *View) fromListing(service *Service, port servicePort, slice *Slice, lis
 func (v *View) podOf(slice *Slice, listed listing) (pod *Pod, usable bool) {
 	if listed.pod.Name != "" {
 		pod = get[*Pod](v, listed.pod)
-		if pod != nil && (listed.uid == "" || listed.uid == pod.uid || pod.madeUpUID) {
+		if pod != nil && (listed.uid == "" || listed.uid == pod.uid || pod.derivedUID) {
 			return pod, !pod.finished
 		}
 		if slice.fromPods {
 			return nil, false
 		}
 	}
-	if pod = v.podAt(listed.address); pod != nil {
+	pod = v.podAt(listed.address)
+	if pod != nil {
 		return pod, true
 	}
-	departed := find[*departure](v, addressKey(byAddress, listed.address))
-	return nil, len(departed) == 0 || !departed[0].meshed
+	removed := find[*removal](v, addressKey(byAddress, listed.address))
+	return nil, len(removed) == 0 || !removed[0].meshed
 }
 
 // targetIn returns the slice's port for a Service's port; its number is zero if there is none.
@@ -143,7 +145,7 @@ func (v *View) targetIn(slice *Slice, service *Service, port servicePort, pod *P
 		}
 	}
 	switch {
-	case !v.model.options.Handwritten:
+	case !v.model.options.FromManifests:
 		return namedPort{}
 	case len(slice.ports) == 0:
 		return namedPort{port: port.targetOn(pod)}

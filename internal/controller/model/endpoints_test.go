@@ -93,14 +93,14 @@ func TestSparseManifestsAreCompleted(t *testing.T) {
 		{"a slice whose pods are not in the folder", []string{Web, Slice(1)}, "1:8080"},
 		{"a slice that has a UID which the pod lacks", []string{Web, Slice(1), Edit(Pod(1), "uid: uid-1, ", "")}, "1:8080 meshed"},
 	} {
-		if got := endpoints(Handwritten(t, c.documents...), webPool); got != c.want {
+		if got := endpoints(FromManifests(t, c.documents...), webPool); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}
 }
 
 func TestARemovedMeshedPodDoesNotTurnIntoAPlaintextEndpoint(t *testing.T) {
-	m := Handwritten(t, Web, Slice(1, 2), Pod(1), Pod(2))
+	m := FromManifests(t, Web, Slice(1, 2), Pod(1), Pod(2))
 	Set(t, m, Web, Slice(1, 2), Pod(1))
 	if got, want := endpoints(m, webPool), "1:8080 meshed"; got != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -108,7 +108,7 @@ func TestARemovedMeshedPodDoesNotTurnIntoAPlaintextEndpoint(t *testing.T) {
 }
 
 func TestADualStackBackendCountsOnce(t *testing.T) {
-	m := Handwritten(t, Edit(Web, "clusterIP: 10.96.0.1", `clusterIPs: ["fd00:96::1", 10.96.0.1]`),
+	m := FromManifests(t, Edit(Web, "clusterIP: 10.96.0.1", `clusterIPs: ["fd00:96::1", 10.96.0.1]`),
 		Edit(Pod(1), "podIP: 10.244.0.1", `podIPs: [{ip: 10.244.0.1}, {ip: "fd00:244::1"}]`))
 	for address, want := range map[string]string{"10.96.0.1:80": "1:8080 meshed", "[fd00:96::1]:80": "[fd00:244::1]:8080 meshed"} {
 		if got := endpoints(m, destination(m, address).Pool); got != want {

@@ -1,8 +1,8 @@
 // Package model holds what the controller knows of a cluster, and answers what an address, a Service or a pod
 // means. Answers follow from the objects alone, so every replica gives the same ones.
 //
-// Objects are filed under keys. A View records the keys that an answer read, and the Model those that an update
-// touched, so that a reader can tell which of its answers may have changed.
+// Objects are indexed by keys. A View records the keys that an answer read, and the Model records those that an
+// update touched, so that a reader can tell which of its answers may have changed.
 package model
 
 import (
@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// DepartureMemory is how long the model remembers that an address lost its owner.
-const DepartureMemory = time.Minute
+// RemovalMemory is how long the model remembers that an address lost its owner.
+const RemovalMemory = time.Minute
 
 // Options is what the objects themselves do not say.
 type Options struct {
@@ -23,9 +23,10 @@ type Options struct {
 	TrustDomain string
 	// Ranges adds to the address ranges that Nodes and ServiceCIDRs give.
 	Ranges []netip.Prefix
-	// Handwritten says that no control plane completes the objects, so the model stands in for it.
-	Handwritten bool
-	Now         func() time.Time
+	// FromManifests says that the objects come from files. No API server has validated or defaulted them, and
+	// nothing makes EndpointSlices, so the model does those jobs itself.
+	FromManifests bool
+	Now           func() time.Time
 }
 
 // Model is safe for concurrent use.
@@ -35,11 +36,11 @@ type Model struct {
 
 	mu      sync.Mutex
 	objects map[ID]Object
-	// filed holds each key's objects in the order of their IDs.
-	filed   map[Key][]Object
+	// indexed holds each key's objects in the order of their IDs.
+	indexed map[Key][]Object
 	pending Changes
-	// departures lists the departures in the order in which they expire.
-	departures []*departure
+	// removals lists the removals in the order in which they expire.
+	removals []*removal
 	// These hold answers that many pods share, until the next update.
 	replicaSets map[Key]*replicaSet
 	ranges      []netip.Prefix
@@ -50,7 +51,7 @@ type Changes struct {
 	Keys map[Key]struct{}
 	// Since is the time of the first of them.
 	Since time.Time
-	// Urgent says that something was withdrawn, so that delay would send traffic where it should not go.
+	// Urgent says that something was removed, so that delay would send traffic where it should not go.
 	Urgent bool
 }
 
@@ -60,7 +61,7 @@ func New(options Options) *Model {
 		options:     options,
 		changed:     make(chan struct{}, 1),
 		objects:     map[ID]Object{},
-		filed:       map[Key][]Object{},
+		indexed:     map[Key][]Object{},
 		replicaSets: map[Key]*replicaSet{},
 	}
 }
@@ -117,16 +118,16 @@ func (m *Model) Replace(objects []Object, kinds ...Kind) {
 	}
 }
 
-// Expire forgets the departures older than DepartureMemory.
+// Expire forgets the removals older than RemovalMemory.
 func (m *Model) Expire() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := m.options.Now()
-	for len(m.departures) > 0 && now.Sub(m.departures[0].at) >= DepartureMemory {
-		if oldest := m.departures[0]; m.objects[oldest.ID()] == Object(oldest) {
+	for len(m.removals) > 0 && now.Sub(m.removals[0].at) >= RemovalMemory {
+		if oldest := m.removals[0]; m.objects[oldest.ID()] == Object(oldest) {
 			m.set(oldest.ID(), nil)
 		}
-		m.departures = m.departures[1:]
+		m.removals = m.removals[1:]
 	}
 }
 
@@ -150,16 +151,16 @@ func (m *Model) set(id ID, object Object) {
 		return
 	}
 	if old != nil {
-		m.unfile(old)
-		m.pending.Urgent = m.pending.Urgent || withdraws(old, object)
+		m.unindex(old)
+		m.pending.Urgent = m.pending.Urgent || removesAnything(old, object)
 	}
 	if object != nil {
-		m.file(object)
+		m.index(object)
 	}
 	if id.Kind == KindPod {
 		m.set(ID{kindReplica, id.Namespace, id.Name}, replicaOf(object))
 	}
-	m.noteDepartures(old, object)
+	m.noteRemovals(old, object)
 
 	clear(m.replicaSets)
 	if id.Kind == KindNode || id.Kind == KindServiceCIDR {
@@ -171,27 +172,27 @@ func (m *Model) set(id ID, object Object) {
 	}
 }
 
-func (m *Model) file(object Object) {
+func (m *Model) index(object Object) {
 	id := object.ID()
 	m.objects[id] = object
 	for _, key := range object.keys() {
-		if at, found := slices.BinarySearchFunc(m.filed[key], id, compareToID); !found {
-			m.filed[key] = slices.Insert(m.filed[key], at, object)
+		if at, found := slices.BinarySearchFunc(m.indexed[key], id, compareToID); !found {
+			m.indexed[key] = slices.Insert(m.indexed[key], at, object)
 		}
 		m.touch(key)
 	}
 	m.touch(idKey(id))
 }
 
-func (m *Model) unfile(object Object) {
+func (m *Model) unindex(object Object) {
 	id := object.ID()
 	delete(m.objects, id)
 	for _, key := range object.keys() {
-		if at, found := slices.BinarySearchFunc(m.filed[key], id, compareToID); found {
-			m.filed[key] = slices.Delete(m.filed[key], at, at+1)
+		if at, found := slices.BinarySearchFunc(m.indexed[key], id, compareToID); found {
+			m.indexed[key] = slices.Delete(m.indexed[key], at, at+1)
 		}
-		if len(m.filed[key]) == 0 {
-			delete(m.filed, key)
+		if len(m.indexed[key]) == 0 {
+			delete(m.indexed, key)
 		}
 		m.touch(key)
 	}
@@ -205,13 +206,13 @@ func (m *Model) touch(key Key) {
 	m.pending.Keys[key] = struct{}{}
 }
 
-func (m *Model) noteDepartures(old, object Object) {
+func (m *Model) noteRemovals(old, object Object) {
 	kept := ownedAddresses(object)
 	for _, address := range ownedAddresses(old) {
 		if !slices.Contains(kept, address) {
 			pod, _ := old.(*Pod)
-			left := &departure{address: address, meshed: pod != nil && pod.meshed, at: m.options.Now()}
-			m.departures = append(m.departures, left)
+			left := &removal{address: address, meshed: pod != nil && pod.meshed, at: m.options.Now()}
+			m.removals = append(m.removals, left)
 			m.set(left.ID(), left)
 		}
 	}

@@ -46,7 +46,7 @@ func TestAnAnswerChangesOnlyWithAKeyItReadAndOwesNothingToHistory(t *testing.T) 
 	objects := versions()
 	rapid.Check(t, func(t *rapid.T) {
 		now := time.Now()
-		options := model.Options{Handwritten: rapid.Bool().Draw(t, "handwritten"), Now: func() time.Time { return now }}
+		options := model.Options{FromManifests: rapid.Bool().Draw(t, "fromManifests"), Now: func() time.Time { return now }}
 		m := model.New(options)
 		answers, read := map[string]any{}, map[string][]model.Key{}
 		documents := make([]string, len(objects))
@@ -66,7 +66,7 @@ func TestAnAnswerChangesOnlyWithAKeyItReadAndOwesNothingToHistory(t *testing.T) 
 				}
 			}
 		}
-		now = now.Add(model.DepartureMemory)
+		now = now.Add(model.RemovalMemory)
 		m.Expire()
 		fresh := model.New(options)
 		slices.Reverse(documents)

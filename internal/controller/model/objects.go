@@ -23,8 +23,8 @@ const (
 	KindServiceCIDR   Kind = "ServiceCIDR"
 
 	// The model derives these itself.
-	kindReplica   Kind = "replica"
-	kindDeparture Kind = "departure"
+	kindReplica Kind = "replica"
+	kindRemoval Kind = "removal"
 )
 
 // Kinds lists the kinds that sources supply.
@@ -182,8 +182,8 @@ func (s *Slice) keys() []Key {
 type Pod struct {
 	identified
 	uid string
-	// madeUpUID says that the manifest gave none.
-	madeUpUID   bool
+	// derivedUID says that the manifest gave no UID, so uid is a hash of the name.
+	derivedUID  bool
 	account     string
 	node, zone  string
 	labels      map[string]string
@@ -252,16 +252,16 @@ type ServiceCIDR struct {
 
 func (*ServiceCIDR) keys() []Key { return []Key{topologyKey} }
 
-// departure records that an address lost its owner.
-type departure struct {
+// removal records that an address lost its owner.
+type removal struct {
 	address netip.Addr
 	// meshed says that the owner was a meshed pod.
 	meshed bool
 	at     time.Time
 }
 
-func (d *departure) ID() ID      { return ID{Kind: kindDeparture, Name: d.address.String()} }
-func (d *departure) keys() []Key { return []Key{addressKey(byAddress, d.address)} }
+func (d *removal) ID() ID      { return ID{Kind: kindRemoval, Name: d.address.String()} }
+func (d *removal) keys() []Key { return []Key{addressKey(byAddress, d.address)} }
 
 func ownedAddresses(object Object) []netip.Addr {
 	switch object := object.(type) {
@@ -275,8 +275,8 @@ func ownedAddresses(object Object) []netip.Addr {
 	return nil
 }
 
-// withdraws reports whether the step from old to next, which may be nil, can take anything away from a caller.
-func withdraws(old, next Object) bool {
+// removesAnything reports whether the step from old to next, which may be nil, can take anything away from a caller.
+func removesAnything(old, next Object) bool {
 	switch next := next.(type) {
 	case *Pod:
 		old, _ := old.(*Pod)

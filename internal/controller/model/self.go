@@ -11,8 +11,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
-// replica is a pod's membership of its workload. It is apart from the Pod so that the many changes to a pod that
-// leave every coordinate alone do not touch the whole workload.
+// replica is a pod's membership of its workload. It is a separate object from the Pod, so that a change to a pod
+// rebuilds the resources of its whole workload only if it can alter a replica index.
 type replica struct {
 	identified
 	owner           ID
@@ -23,7 +23,7 @@ func workloadKey(owner ID) Key { return Key{byWorkload, owner.Kind, owner.Namesp
 
 func (r *replica) keys() []Key { return []Key{workloadKey(r.owner)} }
 
-// replicaOf returns nil unless object is a pod that calls through a window.
+// replicaOf returns nil unless object is a running, meshed pod of a workload. Only those get a replica index.
 func replicaOf(object Object) Object {
 	pod, _ := object.(*Pod)
 	if pod == nil || pod.owner.Name == "" || !pod.meshed || !pod.running || pod.terminating {
@@ -32,7 +32,7 @@ func replicaOf(object Object) Object {
 	return &replica{identified{ID{kindReplica, pod.id.Namespace, pod.id.Name}}, pod.owner, pod.uid, pod.node, pod.zone}
 }
 
-// replicaSet is the coordinates of one workload.
+// replicaSet holds the replica indexes of one workload, and its number of replicas in each zone.
 type replicaSet struct {
 	indexByName map[string]int
 	zones       map[string]int
@@ -44,9 +44,10 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 	if pod == nil || pod.uid != uid {
 		return nil
 	}
-	// In a cluster the Namespace is only late, and it may be what makes the pod strict.
+	// In a cluster every pod has a Namespace, so a missing one has yet to arrive. Wait for it, since its annotations
+	// may make the pod strict.
 	home := get[*Namespace](v, ID{Kind: KindNamespace, Name: namespace})
-	if home == nil && !v.model.options.Handwritten {
+	if home == nil && !v.model.options.FromManifests {
 		return nil
 	}
 	exposed := v.exposureOf(pod)
@@ -101,7 +102,7 @@ func (v *View) ranges() []netip.Prefix {
 	v.read = append(v.read, topologyKey)
 	if v.model.ranges == nil {
 		ranges := slices.Clone(v.model.options.Ranges)
-		for _, object := range v.model.filed[topologyKey] {
+		for _, object := range v.model.indexed[topologyKey] {
 			switch object := object.(type) {
 			case *Node:
 				ranges = append(ranges, object.podRanges...)

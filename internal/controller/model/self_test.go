@@ -18,7 +18,7 @@ func self(m *model.Model, n int) (self *mesh.Self) {
 	return self
 }
 
-func TestReplicaSetsOfADeploymentShareOneSetOfCoordinates(t *testing.T) {
+func TestReplicaSetsOfADeploymentShareOneSetOfIndexes(t *testing.T) {
 	replica := func(n int, hash, node string) string {
 		return Edit(Pod(n), "kind: StatefulSet, name: web", "kind: ReplicaSet, name: web-"+hash, "app: web", "pod-template-hash: "+hash,
 			"status: {", "spec: {nodeName: "+node+"}, status: {")
@@ -35,7 +35,8 @@ func TestReplicaSetsOfADeploymentShareOneSetOfCoordinates(t *testing.T) {
 		}
 		indices = append(indices, caller.Index)
 	}
-	if slices.Sort(indices); !slices.Equal(indices, []int{0, 1, 2}) {
+	slices.Sort(indices)
+	if !slices.Equal(indices, []int{0, 1, 2}) {
 		t.Errorf("indices are %v", indices)
 	}
 	for n, want := range map[int]int{4: 0, 5: 0, 7: 1} {
@@ -45,11 +46,11 @@ func TestReplicaSetsOfADeploymentShareOneSetOfCoordinates(t *testing.T) {
 	}
 }
 
-func TestHandwrittenReplicaSetsNeedNoHashLabel(t *testing.T) {
+func TestReplicaSetsInManifestsNeedNoHashLabel(t *testing.T) {
 	owned := func(n int, owner string) string {
 		return Edit(Pod(n), "kind: StatefulSet, name: web, controller: true", "kind: ReplicaSet, name: "+owner)
 	}
-	m := Handwritten(t, owned(1, "web-5d4f8c7b9"), owned(2, "web-abc123"), owned(3, "web-admin"))
+	m := FromManifests(t, owned(1, "web-5d4f8c7b9"), owned(2, "web-abc123"), owned(3, "web-admin"))
 	if together, apart := self(m, 1).Caller.Replicas, self(m, 3).Caller.Replicas; together != 2 || apart != 1 {
 		t.Errorf("the workloads have %d and %d replicas, want 2 and 1", together, apart)
 	}
@@ -87,7 +88,7 @@ func TestInAClusterAPodsPolicyWaitsForItsNamespace(t *testing.T) {
 	if got := self(Cluster(t, Pod(1), another), 1); got != nil {
 		t.Errorf("in a cluster: %+v", got)
 	}
-	if self(Handwritten(t, Pod(1), another), 1) == nil {
+	if self(FromManifests(t, Pod(1), another), 1) == nil {
 		t.Error("a folder needs a Namespace")
 	}
 }

@@ -18,17 +18,17 @@ type index uint8
 
 const (
 	byID index = iota
-	// byAddress files pods, Services, nodes and departures under their addresses.
+	// byAddress indexes pods, Services, nodes and removals under their addresses.
 	byAddress
 	byNodePort
-	// byService files slices under their Service, and byEndpoint under each address that they list.
+	// byService indexes slices under their Service, and byEndpoint under each address that they list.
 	byService
 	byEndpoint
-	// byLabel files pods under each label, and bySelector Services under one label of their selector.
+	// byLabel indexes pods under each label, and bySelector Services under one label of their selector.
 	byLabel
 	bySelector
 	byWorkload
-	// byTopology files all nodes and ServiceCIDRs together.
+	// byTopology indexes all nodes and ServiceCIDRs together.
 	byTopology
 )
 
@@ -72,7 +72,7 @@ func get[T Object](v *View, id ID) T {
 func find[T Object](v *View, key Key) []T {
 	v.read = append(v.read, key)
 	var found []T
-	for _, object := range v.model.filed[key] {
+	for _, object := range v.model.indexed[key] {
 		if wanted, ok := object.(T); ok {
 			found = append(found, wanted)
 		}
@@ -89,7 +89,7 @@ func (v *View) selected(service *Service) []*Pod {
 	var rarest Key
 	for name, value := range service.selector {
 		key := labelKey(byLabel, service.id.Namespace, name, value)
-		if rarest == (Key{}) || len(v.model.filed[key]) < len(v.model.filed[rarest]) {
+		if rarest == (Key{}) || len(v.model.indexed[key]) < len(v.model.indexed[rarest]) {
 			rarest = key
 		}
 	}

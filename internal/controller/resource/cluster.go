@@ -47,14 +47,16 @@ func cluster(view *model.View, name string) proto.Message {
 	}
 }
 
-// assignment is empty, not absent, once its owner has gone: in state of the world an absence would say nothing.
+// assignment builds a cluster's endpoints. Once its Service or pod has gone it is sent empty rather than removed,
+// because the state-of-the-world protocol has no way to remove an assignment.
 func (b Builder) assignment(view *model.View, name string, guard *Guard, now time.Time) proto.Message {
 	var endpoints []model.Endpoint
-	deliberate := guard.existed
+	confirmed := guard.existed
 	if pool, ok := parsePoolName(name); ok {
 		members, exists := view.Members(pool)
-		if guard.existed = guard.existed || exists; exists {
-			endpoints, deliberate = guard.apply(members, now, b.HoldFor)
+		guard.existed = guard.existed || exists
+		if exists {
+			endpoints, confirmed = guard.apply(members, now, b.HoldFor)
 		} else {
 			guard.forget()
 		}
@@ -67,8 +69,8 @@ func (b Builder) assignment(view *model.View, name string, guard *Guard, now tim
 		return nil
 	}
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: name, Endpoints: localities(endpoints)}
-	if len(endpoints) == 0 && deliberate {
-		xdswire.MarkDeliberate(assignment)
+	if len(endpoints) == 0 && confirmed {
+		xdswire.MarkConfirmedEmpty(assignment)
 	}
 	return assignment
 }

@@ -20,8 +20,8 @@ type Guard struct {
 	served map[netip.AddrPort]string
 	until  time.Time
 	held   int
-	// gaveUp lasts from the end of a hold until there are endpoints again.
-	gaveUp bool
+	// holdExpired is set from the end of a hold until there are endpoints again.
+	holdExpired bool
 }
 
 // Holding returns the number of endpoints held, and the time at which the resource must be built again to let go.
@@ -29,8 +29,9 @@ func (g *Guard) Holding() (endpoints int, until time.Time) { return g.held, g.un
 
 func (g *Guard) forget() { *g = Guard{existed: g.existed} }
 
-// apply returns the endpoints to serve, and whether an empty list is deliberate.
-func (g *Guard) apply(members model.Members, now time.Time, holdFor time.Duration) (endpoints []model.Endpoint, deliberate bool) {
+// apply returns the endpoints to serve, and whether an empty list is confirmed: that is, not just the result of
+// EndpointSlices that lag behind their pods.
+func (g *Guard) apply(members model.Members, now time.Time, holdFor time.Duration) (endpoints []model.Endpoint, confirmed bool) {
 	var vanished []model.Endpoint
 	for _, endpoint := range members.Unlisted {
 		if g.served[endpoint.Address] == endpoint.UID {
@@ -45,12 +46,12 @@ func (g *Guard) apply(members model.Members, now time.Time, holdFor time.Duratio
 		g.held = len(vanished)
 		endpoints = model.SortEndpoints(append(vanished, endpoints...))
 	} else {
-		g.gaveUp = len(endpoints) == 0 && (g.gaveUp || len(vanished) > 0)
+		g.holdExpired = len(endpoints) == 0 && (g.holdExpired || len(vanished) > 0)
 		g.held, g.until = 0, time.Time{}
 	}
 	g.served = make(map[netip.AddrPort]string, len(endpoints))
 	for _, endpoint := range endpoints {
 		g.served[endpoint.Address] = endpoint.UID
 	}
-	return endpoints, len(members.Unlisted) == 0 || g.gaveUp
+	return endpoints, len(members.Unlisted) == 0 || g.holdExpired
 }

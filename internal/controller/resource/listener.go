@@ -66,11 +66,11 @@ func apiListener(name string, destination model.Destination, manager *hcmv3.Http
 		Name:        name,
 		ApiListener: &listenerv3.ApiListener{ApiListener: packInner(manager)},
 		Metadata: xdswire.Listener{
-			Kind:        destination.Kind,
-			Name:        destination.Name,
-			Protocol:    destination.Protocol,
-			Annotations: destination.Annotations,
-			Deliberate:  destination.Departed,
+			Kind:             destination.Kind,
+			Name:             destination.Name,
+			Protocol:         destination.Protocol,
+			Annotations:      destination.Annotations,
+			ConfirmedRemoval: destination.ConfirmedRemoval,
 		}.Metadata(),
 	}
 }

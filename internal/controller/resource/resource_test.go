@@ -36,7 +36,7 @@ func served(m *model.Model, guard *resource.Guard, now time.Time) string {
 	switch {
 	case len(parts) > 0:
 		return strings.Join(parts, " ")
-	case xdswire.IsDeliberate(assignment):
+	case xdswire.IsConfirmedEmpty(assignment):
 		return "none, deliberately"
 	default:
 		return "none"

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
@@ -30,7 +31,7 @@ func newRecord(r *report.Request) api.Record {
 		RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
 	}
 	if r.GRPCStatus >= 0 {
-		record.GRPCStatus = telemetry.GRPCStatusName(r.GRPCStatus)
+		record.GRPCStatus = failure.GRPCStatusName(r.GRPCStatus)
 	}
 	for _, a := range r.Attempts {
 		attempt := api.Attempt{

@@ -6,31 +6,6 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
-var grpcStatusNames = [...]string{
-	"OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS",
-	"PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED",
-	"INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
-}
-
-const (
-	grpcUnknown          = 2
-	grpcDeadlineExceeded = 4
-	grpcInternal         = 13
-	grpcUnavailable      = 14
-	grpcDataLoss         = 15
-)
-
-// GRPCStatusName returns the name of a gRPC status, which must not be negative.
-func GRPCStatusName(code int) string { return grpcStatusNames[knownGRPCStatus(code)] }
-
-// knownGRPCStatus reads codes that gRPC does not define as its clients do.
-func knownGRPCStatus(code int) int {
-	if code >= len(grpcStatusNames) {
-		return grpcUnknown
-	}
-	return code
-}
-
 // Failed reports whether a call ended in an error of the sidecar's or a server error of the
 // application's. A client that hangs up has not been failed, nor has one whose request this pod
 // handed back, unless that was because its application is down.
@@ -44,11 +19,7 @@ func Failed(r *report.Request) bool {
 	if r.GRPCStatus < 0 {
 		return r.Status >= 500
 	}
-	switch knownGRPCStatus(r.GRPCStatus) {
-	case grpcUnknown, grpcDeadlineExceeded, grpcInternal, grpcUnavailable, grpcDataLoss:
-		return true
-	}
-	return false
+	return failure.IsGRPCServerFault(r.GRPCStatus)
 }
 
 // IsHandBack reports whether a receiver returned a request for another to serve. Refusals, such as
@@ -77,7 +48,7 @@ const (
 	classHTTP4xx
 	classHTTP5xx
 	classGRPC
-	classCount = classGRPC + class(len(grpcStatusNames))
+	classCount = classGRPC + class(failure.GRPCStatuses)
 )
 
 func classOf(r *report.Request) class {
@@ -85,7 +56,7 @@ func classOf(r *report.Request) class {
 	case r.Head.Version == message.Opaque:
 		return classTCP
 	case r.GRPCStatus >= 0:
-		return classGRPC + class(knownGRPCStatus(r.GRPCStatus))
+		return classGRPC + class(failure.KnownGRPCStatus(r.GRPCStatus))
 	case r.Status < 100:
 		return classHTTPNone
 	}
@@ -97,7 +68,7 @@ func (c class) labels() (protocol, status string) {
 	case c == classTCP:
 		return "tcp", "none"
 	case c >= classGRPC:
-		return "grpc", grpcStatusNames[c-classGRPC]
+		return "grpc", failure.GRPCStatusName(int(c - classGRPC))
 	}
 	return "http", [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"}[c-classHTTPNone]
 }

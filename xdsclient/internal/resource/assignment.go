@@ -31,8 +31,8 @@ type Assignment struct {
 	// Endpoints has each endpoint's own weight. Priorities run from zero with no gap.
 	Endpoints []mesh.Endpoint
 	Drops     []mesh.Drop
-	// Deliberate says that, if no endpoint is left, the server means it.
-	Deliberate bool
+	// ConfirmedEmpty says that, if no endpoint is left, the server means it.
+	ConfirmedEmpty bool
 
 	localities []locality
 }
@@ -102,7 +102,7 @@ func cutField(message []byte, field protowire.Number, limit int) (rest []byte, e
 
 func (o *outline) assignment() (*Assignment, error) {
 	// Endpoints that are all listed as draining were not lost by accident.
-	out := &Assignment{Deliberate: o.size != 0 || xdswire.IsDeliberate(o.ClusterLoadAssignment)}
+	out := &Assignment{ConfirmedEmpty: o.size != 0 || xdswire.IsConfirmedEmpty(o.ClusterLoadAssignment)}
 	for _, drop := range o.GetPolicy().GetDropOverloads() {
 		dropped, err := share(drop.GetDropPercentage())
 		if err != nil {

@@ -44,7 +44,7 @@ func (s *Store) extendHolds(until time.Time) {
 
 // guardCollapse reports whether a cluster keeps its meshed endpoints in place of the given assignment.
 func (s *Store) guardCollapse(now time.Time, c *cluster, assignment *resource.Assignment) bool {
-	explained := s.mustFail(c.state) || assignment != nil && assignment.Deliberate
+	explained := s.mustFail(c.state) || assignment != nil && assignment.ConfirmedEmpty
 	if explained || !hasMeshed(c.built) {
 		return false
 	}

@@ -27,8 +27,8 @@ func mixed(t *testing.T) *world {
 	return w
 }
 
-func unowned(deliberate bool) proto.Message {
-	return &listenerv3.Listener{Name: web, Metadata: xdswire.Listener{Deliberate: deliberate}.Metadata()}
+func unowned(confirmed bool) proto.Message {
+	return &listenerv3.Listener{Name: web, Metadata: xdswire.Listener{ConfirmedRemoval: confirmed}.Metadata()}
 }
 
 func (w *world) forgetAllButTheListener() {
@@ -93,7 +93,7 @@ func TestAHoldOutlastsAnOutageAndEndsWhenTheBackendsReturn(t *testing.T) {
 
 func TestWhatTheServerMeansTakesEffectAtOnce(t *testing.T) {
 	scaledToZero := xdstest.Localities(web)
-	xdswire.MarkDeliberate(scaledToZero)
+	xdswire.MarkConfirmedEmpty(scaledToZero)
 	for name, c := range map[string]struct {
 		update proto.Message
 		want   string
@@ -116,7 +116,7 @@ func TestAnExplanationEndsAHold(t *testing.T) {
 	w.send(xdstest.Assignment(web))
 	w.want(one)
 	scaledToZero := xdstest.Localities(web)
-	xdswire.MarkDeliberate(scaledToZero)
+	xdswire.MarkConfirmedEmpty(scaledToZero)
 	w.send(scaledToZero)
 	w.want("")
 }

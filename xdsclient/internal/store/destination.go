@@ -63,7 +63,7 @@ func (s *Store) resolve(now time.Time, d *destination) {
 }
 
 // vanished reports whether a destination has no routes, and the server has not said that it means it.
-func (c chain) vanished() bool { return c.routes == nil && !c.listener.Deliberate }
+func (c chain) vanished() bool { return c.routes == nil && !c.listener.ConfirmedRemoval }
 
 // choose decides between the serving chain and a next one that is unfinished, refused or gone.
 func (s *Store) choose(now time.Time, d *destination, next chain) chain {

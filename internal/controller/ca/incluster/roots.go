@@ -109,7 +109,8 @@ func (p *RootsPublisher) publish(ctx context.Context) {
 			apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			continue // If someone else got there first, the watch brings what they did.
 		}
-		if failures[configMap.Namespace] = err.Error(); p.failures[configMap.Namespace] != err.Error() {
+		failures[configMap.Namespace] = err.Error()
+		if p.failures[configMap.Namespace] != err.Error() {
 			p.log.Warn("cannot publish the roots; meshed pods in this namespace need them", zap.String("namespace", configMap.Namespace), zap.Error(err))
 		}
 	}

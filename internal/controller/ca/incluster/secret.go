@@ -25,16 +25,16 @@ const (
 	// Reading one small object now and then needs no right to list or watch Secrets.
 	secretInterval = 5 * time.Second
 	requestTimeout = 10 * time.Second
-	// startupPatience is how long a starting controller waits for an API server that is down, or for the user's Secret.
-	startupPatience = time.Minute
-	startupRetry    = time.Second
+	// startupTimeout is how long a starting controller waits for an API server that is down, or for the user's Secret.
+	startupTimeout = time.Minute
+	startupRetry   = time.Second
 )
 
 func managedLabels() map[string]string {
 	return map[string]string{"app.kubernetes.io/managed-by": "outrigger-controller"}
 }
 
-// Secret is an ca.Store in a Kubernetes Secret.
+// Secret is a ca.Store in a Kubernetes Secret.
 type Secret struct {
 	core            rest.Interface
 	namespace, name string
@@ -79,7 +79,7 @@ func (s *Secret) Load(ctx context.Context) (ca.Material, error) {
 
 // open lets the API server decide the race between replicas: one create wins, and the others read what it made.
 func (s *Secret) open(ctx context.Context) (*corev1.Secret, error) {
-	patience := time.After(startupPatience)
+	deadline := time.After(startupTimeout)
 	for {
 		secret, err := s.get(ctx)
 		if apierrors.IsNotFound(err) && s.name == DefaultSecretName {
@@ -93,7 +93,7 @@ func (s *Secret) open(ctx context.Context) (*corev1.Secret, error) {
 		select {
 		case <-ctx.Done():
 			return nil, errors.Join(ctx.Err(), err)
-		case <-patience:
+		case <-deadline:
 			return nil, err
 		case <-time.After(startupRetry):
 		}

@@ -24,10 +24,10 @@ func Cluster(t testing.TB, documents ...string) *model.Model {
 	return m
 }
 
-// Handwritten returns a model of a folder that holds the documents.
-func Handwritten(t testing.TB, documents ...string) *model.Model {
+// FromManifests returns a model of a folder that holds the documents.
+func FromManifests(t testing.TB, documents ...string) *model.Model {
 	t.Helper()
-	m := model.New(model.Options{TrustDomain: "cluster.local", Handwritten: true, Now: time.Now})
+	m := model.New(model.Options{TrustDomain: "cluster.local", FromManifests: true, Now: time.Now})
 	Set(t, m, documents...)
 	return m
 }
@@ -58,9 +58,9 @@ func Set(t Failer, m *model.Model, documents ...string) {
 		if err := w.Decode(source); err != nil {
 			t.Fatal(err)
 		}
-		object, faults := m.Convert(source)
-		if len(faults) > 0 {
-			t.Fatal(faults)
+		object, invalid := m.Convert(source)
+		if len(invalid) > 0 {
+			t.Fatal(invalid)
 		}
 		objects = append(objects, object)
 	}

@@ -16,8 +16,8 @@ import (
 
 const defaultNamespace = "outrigger-system"
 
-// backing is what differs between a folder and a cluster.
-type backing struct {
+// environment holds what differs between running on a folder of manifests and running in a cluster.
+type environment struct {
 	// follow feeds the model until its context ends, and calls synced once the model is complete.
 	follow func(ctx context.Context, synced func()) error
 	// pending says why synced has not been called, if it knows.
@@ -29,18 +29,18 @@ type backing struct {
 	namespace string
 }
 
-func (c *Controller) folderBacking() (backing, error) {
+func (c *Controller) folderEnvironment() (environment, error) {
 	source, err := folder.New(folder.Options{
 		Dir: c.config.Manifests, Model: c.model, Published: c.ads.Flush, Metrics: c.registry, Log: c.log,
 	})
 	if err != nil {
-		return backing{}, err
+		return environment{}, err
 	}
 	store, err := ca.OpenFolder(c.config.CADir)
 	if err != nil {
-		return backing{}, err
+		return environment{}, err
 	}
-	return backing{
+	return environment{
 		follow:    source.Run,
 		pending:   source.Pending,
 		store:     store,
@@ -49,20 +49,20 @@ func (c *Controller) folderBacking() (backing, error) {
 	}, nil
 }
 
-func (c *Controller) clusterBacking() (backing, error) {
+func (c *Controller) clusterEnvironment() (environment, error) {
 	cluster, err := kube.Connect(c.config.Kubeconfig, "")
 	if err != nil {
-		return backing{}, fmt.Errorf("%w; or run with no cluster, by --manifests DIR --ca-dir DIR", err)
+		return environment{}, fmt.Errorf("%w; or run with no cluster, by --manifests DIR --ca-dir DIR", err)
 	}
 	source, err := informer.New(cluster, c.model, c.registry, c.log)
 	if err != nil {
-		return backing{}, err
+		return environment{}, err
 	}
 	namespace := cmp.Or(c.config.Namespace, defaultNamespace)
 	if c.config.Namespace == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
 		namespace = cluster.Namespace
 	}
-	return backing{
+	return environment{
 		follow:    source.Run,
 		pending:   source.Pending,
 		store:     incluster.NewSecret(cluster, namespace, c.config.CASecret),

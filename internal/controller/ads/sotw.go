@@ -18,7 +18,7 @@ func (s *session) CreateWatch(request *xdscache.Request, state xdscache.Subscrip
 	if sub == nil {
 		return nil, err
 	}
-	sub.owed = sub.owed || (first && state.IsWildcard())
+	sub.mustRespond = sub.mustRespond || (first && state.IsWildcard())
 	names := state.SubscribedResources()
 	for name := range sub.wants {
 		if _, kept := names[name]; !kept {
@@ -33,7 +33,7 @@ func (s *session) CreateWatch(request *xdscache.Request, state xdscache.Subscrip
 		}
 	}
 	// The server drops this type's unsent response before each request, and the channel has room for one of each.
-	return s.watch(sub, func() { responses <- worldResponse{sub, request.GetTypeUrl()} }), nil
+	return s.watch(sub, func() { responses <- sotwResponse{sub, request.GetTypeUrl()} }), nil
 }
 
 func (*session) OnStreamOpen(context.Context, int64, string) error { return nil }
@@ -48,13 +48,13 @@ func (s *session) OnStreamResponse(_ context.Context, _ int64, _ *discoveryv3.Di
 	s.sent(response.GetTypeUrl(), response.GetNonce())
 }
 
-// worldResponse gets its content when the server sends it, as deltaResponse does.
-type worldResponse struct {
+// sotwResponse gets its content when the server sends it, as deltaResponse does.
+type sotwResponse struct {
 	sub     *subscription
 	typeURL string
 }
 
-func (r worldResponse) GetDiscoveryResponse() (*discoveryv3.DiscoveryResponse, error) {
+func (r sotwResponse) GetDiscoveryResponse() (*discoveryv3.DiscoveryResponse, error) {
 	r.sub.cache.mu.Lock()
 	defer r.sub.cache.mu.Unlock()
 	resources, _ := r.sub.take()
@@ -70,11 +70,11 @@ func (r worldResponse) GetDiscoveryResponse() (*discoveryv3.DiscoveryResponse, e
 	return response, nil
 }
 
-func (r worldResponse) GetRequest() *discoveryv3.DiscoveryRequest {
+func (r sotwResponse) GetRequest() *discoveryv3.DiscoveryRequest {
 	return &discoveryv3.DiscoveryRequest{TypeUrl: r.typeURL}
 }
 
-func (worldResponse) GetVersion() (string, error)             { return "", nil }
-func (worldResponse) GetResponseVersion() string              { return "" }
-func (worldResponse) GetReturnedResources() map[string]string { return nil }
-func (worldResponse) GetContext() context.Context             { return context.Background() }
+func (sotwResponse) GetVersion() (string, error)             { return "", nil }
+func (sotwResponse) GetResponseVersion() string              { return "" }
+func (sotwResponse) GetReturnedResources() map[string]string { return nil }
+func (sotwResponse) GetContext() context.Context             { return context.Background() }
