@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 )
 
 // FromFolder returns a source that follows tls.crt, tls.key and ca.crt in dir, as cert-manager writes
@@ -39,5 +40,5 @@ func (dir folderSource) run(ctx context.Context, c *Credentials) {
 		}
 		return nil
 	}
-	pki.NewFiles(path(pki.ChainName), path(pki.KeyName), path(pki.RootsName)).Follow(ctx, use, c.report)
+	follow.NewFiles(path(pki.ChainName), path(pki.KeyName), path(pki.RootsName)).Follow(ctx, use, c.report)
 }

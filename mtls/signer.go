@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 )
 
 const (
@@ -126,7 +127,7 @@ func (s *signerSource) followRoots(ctx context.Context, c *Credentials, changed 
 		}
 		return nil
 	}
-	pki.NewFiles(s.rootsFile).Follow(ctx, use, func(err error) {
+	follow.NewFiles(s.rootsFile).Follow(ctx, use, func(err error) {
 		if err != nil {
 			c.options.Log.Warn("cannot read the roots; keeping any that were read before", zap.Error(err))
 		}

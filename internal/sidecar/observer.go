@@ -6,7 +6,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
@@ -17,9 +16,9 @@ const eventsLoggedPerSecond, eventsLoggedAtOnce = 1, 50
 type observer struct {
 	*telemetry.Recorder
 	log        *zap.Logger
-	journal    admin.Journal
-	taps       admin.Taps
-	accessLog  *admin.AccessLog
+	journal    telemetry.Journal
+	taps       telemetry.Taps
+	accessLog  *telemetry.AccessLog
 	reportLoad func(*report.Request)
 	// logged keeps a peer that fails handshake after handshake from filling the log.
 	logged *rate.Limiter

@@ -18,11 +18,11 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 	"github.com/outrigger-mesh/outrigger/mtls"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
@@ -33,7 +33,7 @@ type sidecar struct {
 	started time.Time
 	// process is the flags and the limits, for /config.
 	process []api.Setting
-	probes  kubelet.Probes
+	probes  probe.Probes
 	dialer  *net.Dialer
 
 	log                 *zap.Logger
@@ -77,7 +77,7 @@ func (s *sidecar) assemble() error {
 		return fmt.Errorf("--log-level: %w", err)
 	}
 	s.level.SetLevel(level)
-	if s.probes, err = kubelet.ParseProbes(c.probes); err != nil {
+	if s.probes, err = probe.Parse(c.probes); err != nil {
 		return fmt.Errorf("--probes: %w", err)
 	}
 	if err := checkMark(c.socketMark); err != nil {
@@ -94,7 +94,7 @@ func (s *sidecar) assemble() error {
 		return err
 	}
 	s.observer = &observer{
-		Recorder: telemetry.NewRecorder(), log: s.log, accessLog: admin.NewAccessLog(s.accessSink), reportLoad: s.discovery.Record,
+		Recorder: telemetry.NewRecorder(), log: s.log, accessLog: telemetry.NewAccessLog(s.accessSink), reportLoad: s.discovery.Record,
 		logged: rate.NewLimiter(eventsLoggedPerSecond, eventsLoggedAtOnce),
 	}
 

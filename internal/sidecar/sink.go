@@ -16,8 +16,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 // dataPath is what takes configuration.
@@ -31,10 +32,10 @@ type dataPath interface {
 type sink struct {
 	dataPath
 	now       func() time.Time
-	journal   *admin.Journal
+	journal   *telemetry.Journal
 	level     zap.AtomicLevel
 	flagLevel zapcore.Level
-	accessLog *admin.AccessLog
+	accessLog *telemetry.AccessLog
 
 	mu sync.Mutex
 	// appliedLevel keeps an unrelated update from undoing a level set through the admin port.
@@ -105,7 +106,7 @@ func (s *sink) publish() {
 
 // readAnnotations must succeed before the sidecar starts, since the file may say who is allowed in.
 func (s *sink) readAnnotations(path string) error {
-	text, err := pki.ReadFile(path)
+	text, err := follow.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("--annotations-file: %w", err)
 	}
@@ -114,7 +115,7 @@ func (s *sink) readAnnotations(path string) error {
 
 func (s *sink) followAnnotations(ctx context.Context, path string, log *zap.Logger) {
 	use := func(contents [][]byte) error { return s.useAnnotations(path, contents[0]) }
-	pki.NewFiles(path).Follow(ctx, use, func(err error) {
+	follow.NewFiles(path).Follow(ctx, use, func(err error) {
 		if err != nil {
 			log.Warn("cannot read the annotations; keeping those that were read before", zap.Error(err))
 		}

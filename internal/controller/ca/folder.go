@@ -15,6 +15,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/identity/token"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 )
 
 const (
@@ -29,14 +30,14 @@ const (
 // Folder is a Store in a directory, which also holds the key for tokens.
 type Folder struct {
 	dir    string
-	files  *pki.Files
+	files  *follow.Files
 	tokens *token.Key
 }
 
 // OpenFolder opens dir, and fills it if it holds no authority. Any number of processes may do so at once.
 func OpenFolder(dir string) (*Folder, error) {
 	f := &Folder{dir: dir}
-	f.files = pki.NewFiles(f.path(pki.ChainName), f.path(pki.KeyName), f.path(pki.RootsName))
+	f.files = follow.NewFiles(f.path(pki.ChainName), f.path(pki.KeyName), f.path(pki.RootsName))
 	if err := f.open(); err != nil {
 		return nil, fmt.Errorf("%s: %w", f, err)
 	}
@@ -49,7 +50,7 @@ func (f *Folder) Tokens() *token.Key { return f.tokens }
 func (f *Folder) String() string { return "authority folder " + f.dir }
 
 // Interval implements Store.
-func (*Folder) Interval() time.Duration { return pki.PollInterval }
+func (*Folder) Interval() time.Duration { return follow.PollInterval }
 
 // Load implements Store.
 func (f *Folder) Load(ctx context.Context) (Material, error) {
@@ -74,7 +75,7 @@ func (f *Folder) open() error {
 		return fmt.Errorf("locking: %w", err)
 	}
 
-	version, err := pki.ReadFile(f.path(VersionName))
+	version, err := follow.ReadFile(f.path(VersionName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -95,7 +96,7 @@ func (f *Folder) open() error {
 			return fmt.Errorf("making %s: %w", tokenKeyName, err)
 		}
 	}
-	key, err := pki.ReadFile(f.path(tokenKeyName))
+	key, err := follow.ReadFile(f.path(tokenKeyName))
 	if err != nil {
 		return err
 	}

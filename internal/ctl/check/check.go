@@ -31,7 +31,8 @@ It exits with status 1 if it finds an error, and 0 if it finds only warnings.`,
   outrigger check --namespace shop`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r := &report{out: cmd.OutOrStdout()}
-			if files = append(files, args...); len(files) > 0 {
+			files = append(files, args...)
+			if len(files) > 0 {
 				checkFiles(r, files, cmd.InOrStdin(), namespace)
 				return r.finish()
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 const (
@@ -120,13 +121,14 @@ func (c *cluster) list(ctx context.Context, path string, each func(json.RawMessa
 				return err
 			}
 		}
-		if query["continue"] = page.Metadata.Continue; page.Metadata.Continue == "" {
+		query["continue"] = page.Metadata.Continue
+		if page.Metadata.Continue == "" {
 			return nil
 		}
 	}
 }
 
-func nowhere(inject.Path) string { return "" }
+func nowhere(jsonpatch.Path) string { return "" }
 
 func (c *cluster) checkNamespaces(ctx context.Context, only string) error {
 	each := func(text json.RawMessage) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/ctl/input"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
@@ -23,7 +24,7 @@ type written struct {
 	source manifest.Object
 }
 
-func (w written) locate(path inject.Path) string {
+func (w written) locate(path jsonpatch.Path) string {
 	return fmt.Sprintf("%s:%d", w.source.File, w.source.Line(path...))
 }
 
@@ -43,7 +44,7 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 	}
 	for _, o := range objects {
 		r.object(o.Object, namespaces[cmp.Or(o.Metadata.Namespace, defaultNamespace)], o.locate)
-		r.unquoted(o, inject.Path{"metadata", "annotations"})
+		r.unquoted(o, jsonpatch.Path{"metadata", "annotations"})
 		if o.Role == inject.IsWorkload {
 			r.unquoted(o, o.PodPath.To("metadata", "annotations"))
 		}
@@ -103,7 +104,7 @@ func (r *report) read(file string, stdin io.Reader) []written {
 // unrelated only warns of our annotations on another kind, whose operator may copy them to pods or Services.
 func (r *report) unrelated(o written) {
 	for _, d := range policy.Definitions() {
-		if path := (inject.Path{"metadata", "annotations", d.Key()}); o.source.Text(path...) != "" {
+		if path := (jsonpatch.Path{"metadata", "annotations", d.Key()}); o.source.Text(path...) != "" {
 			r.warn(o.locate(path), fmt.Sprintf("%s %s: %s counts only on a Service, a namespace or a pod", o.Kind, o.source.Text("metadata", "name"), d.Key()))
 		}
 	}
@@ -118,7 +119,7 @@ func (r *report) unreadable(err error) {
 }
 
 // unquoted finds values of ours that kubectl would read as a number or a Boolean, and so refuse.
-func (r *report) unquoted(o written, annotations inject.Path) {
+func (r *report) unquoted(o written, annotations jsonpatch.Path) {
 	node := o.source.Node
 	for _, step := range annotations {
 		var fields map[string]yaml.Node

@@ -3,11 +3,12 @@ package check
 import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/lint"
 )
 
 // object reports on one object. Its namespace is nil if that is not known; locate names the place of a path.
-func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func(inject.Path) string) {
+func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func(jsonpatch.Path) string) {
 	r.objects++
 	invalid := false
 	for _, finding := range lint.Object(o) {

@@ -11,6 +11,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/ctl/input"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/lint"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest/edit"
@@ -76,7 +77,7 @@ func (r *run) report(to io.Writer) {
 }
 
 // plan returns a patch for each object, or every reason why there can be none.
-func (r *run) plan(sources []manifest.Object) ([]inject.Patch, error) {
+func (r *run) plan(sources []manifest.Object) ([]jsonpatch.Patch, error) {
 	objects := make([]inject.Object, len(sources))
 	for i, source := range sources {
 		var err error
@@ -87,7 +88,7 @@ func (r *run) plan(sources []manifest.Object) ([]inject.Patch, error) {
 			r.namespaces[objects[i].Metadata.Name] = objects[i].Metadata
 		}
 	}
-	patches := make([]inject.Patch, len(objects))
+	patches := make([]jsonpatch.Patch, len(objects))
 	var refusals error
 	for i, object := range objects {
 		if object.Pod != nil {
@@ -101,7 +102,7 @@ func (r *run) plan(sources []manifest.Object) ([]inject.Patch, error) {
 	return patches, refusals
 }
 
-func (r *run) planWorkload(source manifest.Object, object inject.Object) (inject.Patch, error) {
+func (r *run) planWorkload(source manifest.Object, object inject.Object) (jsonpatch.Patch, error) {
 	namespace := r.namespaces[object.Metadata.Namespace]
 	// The nearest label decides.
 	for _, meta := range []inject.Metadata{object.Pod.Meta(), object.Metadata, namespace} {

@@ -46,7 +46,8 @@ func (s *sheet) line(text string) {
 
 // gap sets what follows apart from what came before, if anything did.
 func (s *sheet) gap() {
-	if s.endTable(); s.text.Len() > 0 {
+	s.endTable()
+	if s.text.Len() > 0 {
 		s.text.WriteByte('\n')
 	}
 }
@@ -96,7 +97,8 @@ func latency(seconds float64) string {
 }
 
 func span(d time.Duration) string {
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%.0fs", d.Seconds())
 	case d < 2*time.Hour:

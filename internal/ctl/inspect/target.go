@@ -34,7 +34,8 @@ func (f *format) String() string { return string(*f) }
 func (*format) Type() string     { return "format" }
 
 func (f *format) Set(text string) error {
-	if *f = format(strings.ToLower(text)); *f != tableFormat && *f != jsonFormat {
+	*f = format(strings.ToLower(text))
+	if *f != tableFormat && *f != jsonFormat {
 		return errors.New("want table or json")
 	}
 	return nil

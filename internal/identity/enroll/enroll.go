@@ -18,6 +18,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/identity/certrpc"
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 	"github.com/outrigger-mesh/outrigger/mtls"
 )
 
@@ -85,7 +86,7 @@ func (c *controllerCheck) verify(state tls.ConnectionState) error {
 
 // roots returns the file's roots or, while it is missing or damaged, those that it last held.
 func (c *controllerCheck) roots() (*x509.CertPool, error) {
-	text, err := pki.ReadFile(c.config.CAFile)
+	text, err := follow.ReadFile(c.config.CAFile)
 	if err == nil {
 		var roots []*x509.Certificate
 		if roots, err = pki.ParseCertificates(text); err == nil {
@@ -103,7 +104,7 @@ type tokenFile string
 func (tokenFile) RequireTransportSecurity() bool { return true }
 
 func (path tokenFile) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	text, err := pki.ReadFile(string(path))
+	text, err := follow.ReadFile(string(path))
 	if err != nil {
 		return nil, fmt.Errorf("reading the token: %w", err)
 	}

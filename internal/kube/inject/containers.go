@@ -10,9 +10,9 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
 	"github.com/outrigger-mesh/outrigger/internal/identity/token"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
 )
 
 const (
@@ -71,7 +71,7 @@ func (c *Config) initContainer(fixed policy.Fixed) corev1.Container {
 	}
 }
 
-func (c *Config) sidecarContainer(fixed policy.Fixed, probes kubelet.Probes) corev1.Container {
+func (c *Config) sidecarContainer(fixed policy.Fixed, probes probe.Probes) corev1.Container {
 	return corev1.Container{
 		Name:                     SidecarName,
 		Image:                    cmp.Or(fixed.Image, c.SidecarImage),
@@ -83,9 +83,9 @@ func (c *Config) sidecarContainer(fixed policy.Fixed, probes kubelet.Probes) cor
 		VolumeMounts:             []corev1.VolumeMount{{Name: volumeName, MountPath: mountPath, ReadOnly: true}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		// The kubelet starts no later container until the startup probe has passed.
-		StartupProbe:   ownProbe(kubelet.ReadyPath, 1, startupSeconds),
-		ReadinessProbe: ownProbe(kubelet.ReadyPath, 5, 3),
-		LivenessProbe:  ownProbe(kubelet.LivePath, 10, livenessFailures),
+		StartupProbe:   ownProbe(probe.ReadyPath, 1, startupSeconds),
+		ReadinessProbe: ownProbe(probe.ReadyPath, 5, 3),
+		LivenessProbe:  ownProbe(probe.LivePath, 10, livenessFailures),
 		Lifecycle: &corev1.Lifecycle{
 			PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{sidecarProgram, "drain"}}},
 		},
@@ -119,7 +119,7 @@ func fromField(name, path string) corev1.EnvVar {
 }
 
 // sidecarEnv sets flags through the environment, where a proxy-image of another release ignores those it lacks.
-func (c *Config) sidecarEnv(probes kubelet.Probes) []corev1.EnvVar {
+func (c *Config) sidecarEnv(probes probe.Probes) []corev1.EnvVar {
 	env := []corev1.EnvVar{
 		fromField("POD_NAMESPACE", "metadata.namespace"),
 		fromField("POD_NAME", "metadata.name"),

@@ -15,26 +15,27 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // rewriter sends a pod's probes and hooks through the sidecar. The kubelet has no mesh identity, so a strict
 // port would refuse it, and the redirect would make any TCP probe succeed.
 type rewriter struct {
-	patch   *Patch
-	probes  kubelet.Probes
+	patch   *jsonpatch.Patch
+	probes  probe.Probes
 	skipped policy.Ports
 	hookKey string
 }
 
 // rewriteHandlers returns the probes that the sidecar has to run.
-func (plan *Plan) rewriteHandlers(pod *Pod, skipped policy.Ports) kubelet.Probes {
-	r := rewriter{patch: &plan.Patch, probes: kubelet.Probes{}, skipped: skipped, hookKey: hookKey(pod)}
+func (plan *Plan) rewriteHandlers(pod *Pod, skipped policy.Ports) probe.Probes {
+	r := rewriter{patch: &plan.Patch, probes: probe.Probes{}, skipped: skipped, hookKey: hookKey(pod)}
 	for path, c := range pod.userContainers() {
 		start := r
 		if pod.startsBeforeSidecar(c) {
 			// The kubelet starts the sidecar only once these have passed, so their changes are thrown away.
-			start.patch, start.probes = &Patch{}, kubelet.Probes{}
+			start.patch, start.probes = &jsonpatch.Patch{}, probe.Probes{}
 		}
 		start.probe(path, c, "startup", c.StartupProbe)
 		r.probe(path, c, "readiness", c.ReadinessProbe)
@@ -60,58 +61,58 @@ func hookKey(pod *Pod) string {
 	return hex.EncodeToString(sum[:12])
 }
 
-func (r rewriter) probe(container Path, c *corev1.Container, kind string, probe *corev1.Probe) {
-	if probe == nil {
+func (r rewriter) probe(container jsonpatch.Path, c *corev1.Container, kind string, spec *corev1.Probe) {
+	if spec == nil {
 		return
 	}
-	at, route := container.To(kind+"Probe"), kubelet.ProbePrefix+c.Name+"/"+kind
-	run := kubelet.Probe{TimeoutSeconds: max(probe.TimeoutSeconds, 1)}
+	at, route := container.To(kind+"Probe"), probe.PathPrefix+c.Name+"/"+kind
+	run := probe.Probe{TimeoutSeconds: max(spec.TimeoutSeconds, 1)}
 	var field string
 	var captured bool
 	switch {
-	case probe.HTTPGet != nil:
-		r.httpGet(at.To("httpGet"), c, probe.HTTPGet, route, run)
-	case probe.TCPSocket != nil:
-		field, run.Protocol = "tcpSocket", kubelet.TCP
-		run.Port, captured = r.capturedPort(c, probe.TCPSocket.Host, probe.TCPSocket.Port)
-	case probe.GRPC != nil:
-		field, run.Protocol = "grpc", kubelet.GRPC
-		run.Port, captured = r.capturedPort(c, "", intstr.FromInt32(probe.GRPC.Port))
-		if probe.GRPC.Service != nil {
-			run.Service = *probe.GRPC.Service
+	case spec.HTTPGet != nil:
+		r.httpGet(at.To("httpGet"), c, spec.HTTPGet, route, run)
+	case spec.TCPSocket != nil:
+		field, run.Protocol = "tcpSocket", probe.TCP
+		run.Port, captured = r.capturedPort(c, spec.TCPSocket.Host, spec.TCPSocket.Port)
+	case spec.GRPC != nil:
+		field, run.Protocol = "grpc", probe.GRPC
+		run.Port, captured = r.capturedPort(c, "", intstr.FromInt32(spec.GRPC.Port))
+		if spec.GRPC.Service != nil {
+			run.Service = *spec.GRPC.Service
 		}
 	}
 	if captured {
 		r.probes[route] = run
-		r.patch.remove(at.To(field))
-		r.patch.add(at.To("httpGet"), viaSidecar(route))
+		r.patch.Remove(at.To(field))
+		r.patch.Add(at.To("httpGet"), viaSidecar(route))
 	}
 }
 
-func (r rewriter) hook(container Path, c *corev1.Container, kind string, hook *corev1.LifecycleHandler) {
+func (r rewriter) hook(container jsonpatch.Path, c *corev1.Container, kind string, hook *corev1.LifecycleHandler) {
 	if hook != nil && hook.HTTPGet != nil {
-		route := kubelet.ProbePrefix + c.Name + "/" + kind + "/" + r.hookKey
-		r.httpGet(container.To("lifecycle", kind, "httpGet"), c, hook.HTTPGet, route, kubelet.Probe{Hook: true})
+		route := probe.PathPrefix + c.Name + "/" + kind + "/" + r.hookKey
+		r.httpGet(container.To("lifecycle", kind, "httpGet"), c, hook.HTTPGet, route, probe.Probe{Hook: true})
 	}
 }
 
-func (r rewriter) httpGet(at Path, c *corev1.Container, get *corev1.HTTPGetAction, route string, run kubelet.Probe) {
+func (r rewriter) httpGet(at jsonpatch.Path, c *corev1.Container, get *corev1.HTTPGetAction, route string, run probe.Probe) {
 	port, captured := r.capturedPort(c, get.Host, get.Port)
 	if !captured {
 		return
 	}
-	run.Protocol, run.Port, run.Path = kubelet.HTTP, port, get.Path
-	r.patch.add(at.To("path"), route)
-	r.patch.add(at.To("port"), intercept.HealthPort)
+	run.Protocol, run.Port, run.Path = probe.HTTP, port, get.Path
+	r.patch.Add(at.To("path"), route)
+	r.patch.Add(at.To("port"), intercept.HealthPort)
 	if strings.EqualFold(string(get.Scheme), string(corev1.URISchemeHTTPS)) {
-		run.Protocol = kubelet.HTTPS
-		r.patch.add(at.To("scheme"), corev1.URISchemeHTTP)
+		run.Protocol = probe.HTTPS
+		r.patch.Add(at.To("scheme"), corev1.URISchemeHTTP)
 	}
 	for _, header := range get.HTTPHeaders {
-		run.Headers = append(run.Headers, kubelet.Header(header))
+		run.Headers = append(run.Headers, probe.Header(header))
 	}
 	if len(run.Headers) > 0 {
-		r.patch.remove(at.To("httpHeaders"))
+		r.patch.Remove(at.To("httpHeaders"))
 	}
 	r.probes[route] = run
 }
@@ -136,18 +137,18 @@ func (r rewriter) capturedPort(c *corev1.Container, host string, port intstr.Int
 
 // addWaitingHooks holds back each container's SIGTERM until the sidecar has drained. The user's own native
 // sidecars need none: they are stopped only after these containers.
-func addWaitingHooks(patch *Patch, pod *Pod) {
+func addWaitingHooks(patch *jsonpatch.Patch, pod *Pod) {
 	seconds := int64(corev1.DefaultTerminationGracePeriodSeconds)
 	if pod.Spec.TerminationGracePeriodSeconds != nil {
 		seconds = min(max(*pod.Spec.TerminationGracePeriodSeconds, 0), math.MaxInt32)
 	}
-	wait := &corev1.LifecycleHandler{HTTPGet: viaSidecar(kubelet.DrainedHookPath(time.Duration(seconds) * time.Second))}
+	wait := &corev1.LifecycleHandler{HTTPGet: viaSidecar(probe.DrainedHookPath(time.Duration(seconds) * time.Second))}
 	for i, c := range pod.Spec.Containers {
-		switch at := (Path{"spec", "containers", strconv.Itoa(i), "lifecycle"}); {
+		switch at := (jsonpatch.Path{"spec", "containers", strconv.Itoa(i), "lifecycle"}); {
 		case c.Lifecycle == nil:
-			patch.add(at, corev1.Lifecycle{PreStop: wait})
+			patch.Add(at, corev1.Lifecycle{PreStop: wait})
 		case c.Lifecycle.PreStop == nil:
-			patch.add(at.To("preStop"), wait)
+			patch.Add(at.To("preStop"), wait)
 		}
 	}
 }

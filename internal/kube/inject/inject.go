@@ -14,7 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // The names of what injection adds.
@@ -30,7 +31,7 @@ const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 // Plan is what to do with one pod.
 type Plan struct {
 	// Patch is empty if the pod cannot be meshed, or needs nothing more.
-	Patch    Patch
+	Patch    jsonpatch.Patch
 	Warnings []string
 }
 
@@ -99,7 +100,7 @@ func (c *Config) layers(pod *Pod, namespace Metadata) []policy.Layer {
 	}
 }
 
-func (c *Config) annotate(patch *Patch, pod *Pod, layers []policy.Layer) {
+func (c *Config) annotate(patch *jsonpatch.Patch, pod *Pod, layers []policy.Layer) {
 	own := pod.Meta().Annotations
 	added := map[string]string{}
 	// The controller must know which ports were skipped, whatever the namespace says later.
@@ -122,22 +123,22 @@ func (c *Config) annotate(patch *Patch, pod *Pod, layers []policy.Layer) {
 		}
 	}
 	if pod.Metadata == nil {
-		patch.add(Path{"metadata"}, map[string]map[string]string{"annotations": added})
+		patch.Add(jsonpatch.Path{"metadata"}, map[string]map[string]string{"annotations": added})
 		return
 	}
-	patch.addEntries(Path{"metadata", "annotations"}, len(own), added)
+	patch.AddEntries(jsonpatch.Path{"metadata", "annotations"}, len(own), added)
 }
 
-func (c *Config) addContainers(patch *Patch, pod *Pod, fixed policy.Fixed, probes kubelet.Probes) {
-	list := Path{"spec", "initContainers"}
+func (c *Config) addContainers(patch *jsonpatch.Patch, pod *Pod, fixed policy.Fixed, probes probe.Probes) {
+	list := jsonpatch.Path{"spec", "initContainers"}
 	ours := []corev1.Container{c.initContainer(fixed), c.sidecarContainer(fixed, probes)}
 	if len(pod.Spec.InitContainers) == 0 {
-		patch.add(list, ours)
+		patch.Add(list, ours)
 	} else {
-		patch.add(list.To("0"), ours[0])
-		patch.add(list.To("1"), ours[1])
+		patch.Add(list.To("0"), ours[0])
+		patch.Add(list.To("1"), ours[1])
 	}
-	appendItems(patch, Path{"spec", "volumes"}, len(pod.Spec.Volumes), c.volume())
+	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "volumes"}, len(pod.Spec.Volumes), c.volume())
 
 	var secrets []corev1.LocalObjectReference
 	for _, name := range c.PullSecrets {
@@ -145,15 +146,17 @@ func (c *Config) addContainers(patch *Patch, pod *Pod, fixed policy.Fixed, probe
 			secrets = append(secrets, secret)
 		}
 	}
-	appendItems(patch, Path{"spec", "imagePullSecrets"}, len(pod.Spec.ImagePullSecrets), secrets...)
+	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "imagePullSecrets"}, len(pod.Spec.ImagePullSecrets), secrets...)
 }
 
 // update keeps the containers of an injected pod in step with its annotations and probes. It replaces no
 // container, since the API server and other webhooks may have filled in fields of their own.
-func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added kubelet.Probes) error {
-	containerPath := func(name string) Path { return Path{"spec", "initContainers", strconv.Itoa(pod.initIndex(name))} }
+func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added probe.Probes) error {
+	containerPath := func(name string) jsonpatch.Path {
+		return jsonpatch.Path{"spec", "initContainers", strconv.Itoa(pod.initIndex(name))}
+	}
 	if args := initArgs(fixed); !slices.Equal(args, pod.Spec.InitContainers[pod.initIndex(InitName)].Args) {
-		plan.Patch.add(containerPath(InitName).To("args"), args)
+		plan.Patch.Add(containerPath(InitName).To("args"), args)
 	}
 	plan.Warnings = append(plan.Warnings, staleSettings(pod)...)
 	if len(added) == 0 {
@@ -163,19 +166,19 @@ func (plan *Plan) update(pod *Pod, fixed policy.Fixed, added kubelet.Probes) err
 	env, envPath := pod.Sidecar().Env, containerPath(SidecarName).To("env")
 	i := slices.IndexFunc(env, func(v corev1.EnvVar) bool { return v.Name == probesVariable })
 	if i < 0 {
-		appendItems(&plan.Patch, envPath, len(env), corev1.EnvVar{Name: probesVariable, Value: added.String()})
+		jsonpatch.AppendItems(&plan.Patch, envPath, len(env), corev1.EnvVar{Name: probesVariable, Value: added.String()})
 		return nil
 	}
-	earlier, err := kubelet.ParseProbes(env[i].Value)
+	earlier, err := probe.Parse(env[i].Value)
 	if err != nil {
 		return fmt.Errorf("container %s: %s: %w", SidecarName, probesVariable, err)
 	}
-	for path, probe := range earlier {
+	for path, p := range earlier {
 		if _, replaced := added[path]; !replaced {
-			added[path] = probe
+			added[path] = p
 		}
 	}
-	plan.Patch.add(envPath.To(strconv.Itoa(i), "value"), added.String())
+	plan.Patch.Add(envPath.To(strconv.Itoa(i), "value"), added.String())
 	return nil
 }
 

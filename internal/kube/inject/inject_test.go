@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
+	evanphx "github.com/evanphx/json-patch/v5"
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +17,8 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/kubelet"
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // outcome is a pod after its plan was applied by the API server's own patch library.
@@ -37,9 +38,9 @@ func attempt(t *testing.T, config Config, namespace Metadata, text string) (outc
 	if o.plan, err = config.Plan(&before, namespace); err != nil {
 		return o, err
 	}
-	written, err := json.Marshal(append(Patch{}, o.plan.Patch...))
+	written, err := json.Marshal(append(jsonpatch.Patch{}, o.plan.Patch...))
 	must(t, err)
-	patch, err := jsonpatch.DecodePatch(written)
+	patch, err := evanphx.DecodePatch(written)
 	must(t, err)
 	raw, err = patch.Apply(raw)
 	must(t, err)
@@ -76,9 +77,9 @@ func (o outcome) env(name string) string {
 	return ""
 }
 
-func (o outcome) probes(t *testing.T) kubelet.Probes {
+func (o outcome) probes(t *testing.T) probe.Probes {
 	t.Helper()
-	probes, err := kubelet.ParseProbes(o.env(probesVariable))
+	probes, err := probe.Parse(o.env(probesVariable))
 	must(t, err)
 	return probes
 }
@@ -93,7 +94,7 @@ func TestOurContainersStartBeforeTheUsers(t *testing.T) {
 	}
 	expect(t, "init containers", order, []string{InitName, SidecarName, "migrate"})
 	expect(t, "restart policy", *o.Sidecar().RestartPolicy, corev1.ContainerRestartPolicyAlways)
-	expect(t, "startup probe", o.Sidecar().StartupProbe.HTTPGet.Path, kubelet.ReadyPath)
+	expect(t, "startup probe", o.Sidecar().StartupProbe.HTTPGet.Path, probe.ReadyPath)
 	expect(t, "volumes", []string{o.Spec.Volumes[0].Name, o.Spec.Volumes[1].Name}, []string{"data", volumeName})
 	expect(t, "annotations", o.Metadata.Annotations, map[string]string{policy.StatusAnnotation: "injected", defaultContainerAnnotation: "app"})
 	expect(t, "the UID that init exempts", o.Spec.InitContainers[0].Args, []string{fmt.Sprint("--proxy-uid=", intercept.DefaultProxyUID)})
@@ -135,11 +136,11 @@ func TestProbesAndHooksGoThroughTheSidecar(t *testing.T) {
 	o := meshed(t, probedPod)
 	app := o.Spec.Containers[0]
 	postStart := app.Lifecycle.PostStart.HTTPGet.Path
-	expect(t, "probes", o.probes(t), kubelet.Probes{
-		"/probes/native/startup": {Protocol: kubelet.GRPC, Port: 9090, Service: "db", TimeoutSeconds: 3},
-		"/probes/app/readiness":  {Protocol: kubelet.HTTPS, Port: 8443, Path: "/up", Headers: []kubelet.Header{{Name: "Host", Value: "h"}}, TimeoutSeconds: 1},
-		"/probes/app/liveness":   {Protocol: kubelet.TCP, Port: 8443, TimeoutSeconds: 1},
-		postStart:                {Protocol: kubelet.HTTP, Port: 80, Path: "/warm", Hook: true},
+	expect(t, "probes", o.probes(t), probe.Probes{
+		"/probes/native/startup": {Protocol: probe.GRPC, Port: 9090, Service: "db", TimeoutSeconds: 3},
+		"/probes/app/readiness":  {Protocol: probe.HTTPS, Port: 8443, Path: "/up", Headers: []probe.Header{{Name: "Host", Value: "h"}}, TimeoutSeconds: 1},
+		"/probes/app/liveness":   {Protocol: probe.TCP, Port: 8443, TimeoutSeconds: 1},
+		postStart:                {Protocol: probe.HTTP, Port: 80, Path: "/warm", Hook: true},
 	})
 	readiness := viaSidecar("/probes/app/readiness")
 	readiness.Scheme = corev1.URISchemeHTTP

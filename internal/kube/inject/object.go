@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // Metadata is the part of an object's metadata that concerns us.
@@ -56,16 +57,16 @@ func (p *Pod) startsBeforeSidecar(c *corev1.Container) bool {
 }
 
 // userContainers yields the init and ordinary containers that are not ours, each with its path.
-func (p *Pod) userContainers() iter.Seq2[Path, *corev1.Container] {
-	return func(yield func(Path, *corev1.Container) bool) {
+func (p *Pod) userContainers() iter.Seq2[jsonpatch.Path, *corev1.Container] {
+	return func(yield func(jsonpatch.Path, *corev1.Container) bool) {
 		for i := range p.Spec.InitContainers {
 			c := &p.Spec.InitContainers[i]
-			if c.Name != SidecarName && c.Name != InitName && !yield(Path{"spec", "initContainers", strconv.Itoa(i)}, c) {
+			if c.Name != SidecarName && c.Name != InitName && !yield(jsonpatch.Path{"spec", "initContainers", strconv.Itoa(i)}, c) {
 				return
 			}
 		}
 		for i := range p.Spec.Containers {
-			if !yield(Path{"spec", "containers", strconv.Itoa(i)}, &p.Spec.Containers[i]) {
+			if !yield(jsonpatch.Path{"spec", "containers", strconv.Itoa(i)}, &p.Spec.Containers[i]) {
 				return
 			}
 		}
@@ -97,7 +98,7 @@ type Object struct {
 	Metadata Metadata
 	// Pod is the object itself or its template, and PodPath leads to it. It is nil if there is neither.
 	Pod     *Pod
-	PodPath Path
+	PodPath jsonpatch.Path
 	// JobMetadata is that of a CronJob's jobTemplate, which is easily taken for the pod's.
 	JobMetadata Metadata
 	// Addressless marks a headless or ExternalName Service.
@@ -137,7 +138,8 @@ func Read(kind string, source Source) (Object, error) {
 		Metadata Metadata `json:"metadata"`
 	}
 	err := source.Decode(&head)
-	if o.Metadata = head.Metadata; err != nil {
+	o.Metadata = head.Metadata
+	if err != nil {
 		return o, err
 	}
 	switch {
@@ -156,7 +158,7 @@ func Read(kind string, source Source) (Object, error) {
 	case kind == "PodTemplate":
 		var holder templateHolder
 		err = source.Decode(&holder)
-		o.Pod, o.PodPath = holder.Template, Path{"template"}
+		o.Pod, o.PodPath = holder.Template, jsonpatch.Path{"template"}
 	case kind == "CronJob":
 		var cronJob struct {
 			Spec struct {
@@ -168,13 +170,13 @@ func Read(kind string, source Source) (Object, error) {
 		}
 		err = source.Decode(&cronJob)
 		o.JobMetadata = cronJob.Spec.JobTemplate.Metadata
-		o.Pod, o.PodPath = cronJob.Spec.JobTemplate.Spec.Template, Path{"spec", "jobTemplate", "spec", "template"}
+		o.Pod, o.PodPath = cronJob.Spec.JobTemplate.Spec.Template, jsonpatch.Path{"spec", "jobTemplate", "spec", "template"}
 	case o.Role == IsWorkload:
 		var workload struct {
 			Spec templateHolder `json:"spec"`
 		}
 		err = source.Decode(&workload)
-		o.Pod, o.PodPath = workload.Spec.Template, Path{"spec", "template"}
+		o.Pod, o.PodPath = workload.Spec.Template, jsonpatch.Path{"spec", "template"}
 	}
 	return o, err
 }

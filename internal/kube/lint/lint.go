@@ -9,6 +9,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // Severity says what becomes of an object that has a finding.
@@ -29,7 +30,7 @@ const (
 type Finding struct {
 	Severity Severity
 	// Path leads from the object to the mistake.
-	Path    inject.Path
+	Path    jsonpatch.Path
 	Message string
 }
 
@@ -46,14 +47,14 @@ func Object(o inject.Object) []Finding {
 		if o.Pod != nil {
 			return slices.Concat(
 				outsideTemplate(o, o.Kind+" itself", nil, o.Metadata),
-				outsideTemplate(o, "jobTemplate", inject.Path{"spec", "jobTemplate"}, o.JobMetadata),
+				outsideTemplate(o, "jobTemplate", jsonpatch.Path{"spec", "jobTemplate"}, o.JobMetadata),
 				pod(o.PodPath, o.Pod))
 		}
 	}
 	return nil
 }
 
-func metadata(scope policy.Scope, at inject.Path, meta inject.Metadata) []Finding {
+func metadata(scope policy.Scope, at jsonpatch.Path, meta inject.Metadata) []Finding {
 	var findings []Finding
 	add := func(severity Severity, field string, problems []policy.Problem) {
 		for _, p := range problems {
@@ -78,7 +79,7 @@ func service(o inject.Object) []Finding {
 	findings := metadata(policy.OnService, nil, o.Metadata)
 	for _, d := range policy.Definitions() {
 		if _, set := o.Metadata.Annotations[d.Key()]; set && o.Addressless && d.Group == policy.CallGroup {
-			findings = append(findings, Finding{Warning, inject.Path{"metadata", "annotations", d.Key()},
+			findings = append(findings, Finding{Warning, jsonpatch.Path{"metadata", "annotations", d.Key()},
 				d.Key() + " has no effect on a headless or ExternalName Service, since calls go by the address dialled: call a Service that has a ClusterIP"})
 		}
 	}
@@ -88,12 +89,12 @@ func service(o inject.Object) []Finding {
 func namespace(meta inject.Metadata) []Finding {
 	findings := metadata(policy.OnNamespace, nil, meta)
 	if err := inject.PodSecurityConflict(meta); err != nil && meta.Labels[policy.InjectLabel] == policy.InjectEnabled {
-		findings = append(findings, Finding{Misplaced, inject.Path{"metadata", "labels", policy.InjectLabel}, err.Error()})
+		findings = append(findings, Finding{Misplaced, jsonpatch.Path{"metadata", "labels", policy.InjectLabel}, err.Error()})
 	}
 	return findings
 }
 
-func pod(at inject.Path, p *inject.Pod) []Finding {
+func pod(at jsonpatch.Path, p *inject.Pod) []Finding {
 	findings := metadata(policy.OnPod, at, p.Meta())
 	switch sidecar := p.Sidecar(); {
 	case sidecar == nil && p.Meta().Annotations[policy.StatusAnnotation] == policy.StatusInjected:
@@ -108,7 +109,7 @@ func pod(at inject.Path, p *inject.Pod) []Finding {
 }
 
 // outsideTemplate finds settings in a workload's other metadata, where only its pod template's count.
-func outsideTemplate(o inject.Object, place string, at inject.Path, meta inject.Metadata) []Finding {
+func outsideTemplate(o inject.Object, place string, at jsonpatch.Path, meta inject.Metadata) []Finding {
 	var findings []Finding
 	scan := func(field string, own, template map[string]string) {
 		ours := policy.Select(own)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 // Update returns the mistakes in a change from old to changed. Those that old already had are only warnings,
@@ -28,7 +29,7 @@ func Update(old, changed inject.Object) []Finding {
 func runningPod(old, changed *inject.Pod) []Finding {
 	var findings []Finding
 	if label := changed.Meta().Labels[policy.InjectLabel]; label != "" && label != old.Meta().Labels[policy.InjectLabel] {
-		findings = append(findings, Finding{Warning, inject.Path{"metadata", "labels", policy.InjectLabel},
+		findings = append(findings, Finding{Warning, jsonpatch.Path{"metadata", "labels", policy.InjectLabel},
 			policy.InjectLabel + " counts only when a pod is created: set it on the pod template"})
 	}
 	if old.Sidecar() == nil {
@@ -42,7 +43,7 @@ func runningPod(old, changed *inject.Pod) []Finding {
 	for _, key := range slices.Sorted(maps.Keys(both)) {
 		unmarked := key == policy.StatusAnnotation && after[key] != policy.StatusInjected
 		if before[key] != after[key] && (inject.IsFixed(key) || unmarked) {
-			findings = append(findings, Finding{Invalid, inject.Path{"metadata", "annotations", key},
+			findings = append(findings, Finding{Invalid, jsonpatch.Path{"metadata", "annotations", key},
 				key + " was fixed when the pod was created: change the pod template, and replace the pod"})
 		}
 	}
@@ -50,7 +51,7 @@ func runningPod(old, changed *inject.Pod) []Finding {
 	for _, c := range changed.Spec.EphemeralContainers {
 		isOld := slices.ContainsFunc(old.Spec.EphemeralContainers, func(o corev1.EphemeralContainer) bool { return o.Name == c.Name })
 		if err := inject.EphemeralConflict(changed, &c); err != nil && !isOld {
-			findings = append(findings, Finding{Invalid, inject.Path{"spec", "ephemeralContainers"}, err.Error()})
+			findings = append(findings, Finding{Invalid, jsonpatch.Path{"spec", "ephemeralContainers"}, err.Error()})
 		}
 	}
 	return findings

@@ -78,7 +78,8 @@ func checkExpansion(document *yaml.Node) error {
 	aliased := 0
 	var walk func(node *yaml.Node, depth int, inAlias bool) bool
 	walk = func(node *yaml.Node, depth int, inAlias bool) bool {
-		if inAlias = inAlias || node.Kind == yaml.AliasNode; inAlias {
+		inAlias = inAlias || node.Kind == yaml.AliasNode
+		if inAlias {
 			aliased++
 		}
 		if depth > maxDepth || aliased > maxAliasedNodes {

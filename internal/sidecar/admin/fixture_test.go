@@ -39,8 +39,8 @@ type fixture struct {
 	certs        api.Certs
 	blockers     []string
 	recorder     *telemetry.Recorder
-	journal      Journal
-	taps         Taps
+	journal      telemetry.Journal
+	taps         telemetry.Taps
 	level        zap.AtomicLevel
 }
 
@@ -83,7 +83,7 @@ func (f *fixture) Explain(_ context.Context, address netip.AddrPort) (report.Des
 func (f *fixture) handler() http.Handler {
 	return New(Options{
 		Log: zap.NewNop(), Level: f.level, Now: func() time.Time { return now },
-		Proxy: f, Journal: &f.journal, Taps: &f.taps, AccessLog: NewAccessLog(nil), Traffic: f.recorder.Traffic,
+		Proxy: f, Journal: &f.journal, Taps: &f.taps, AccessLog: telemetry.NewAccessLog(nil), Traffic: f.recorder.Traffic,
 		Blockers:     func() []string { return f.blockers },
 		ControlPlane: func() api.ControlPlane { return f.controlPlane },
 		Certs:        func() api.Certs { return f.certs },

@@ -6,6 +6,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 const everyRequest = "every request"
@@ -57,8 +58,8 @@ func describeMatch(m mesh.Match) string {
 
 func describeField(what string, f mesh.FieldMatch) string {
 	test := describeText(f.Value)
-	if isCredentialName(f.Name) && f.Value.Test != mesh.AnyText {
-		test = "matches " + redacted
+	if telemetry.IsCredentialName(f.Name) && f.Value.Test != mesh.AnyText {
+		test = "matches " + telemetry.Redacted
 	}
 	if f.Invert {
 		return fmt.Sprintf("not (%s %s %s)", what, f.Name, test)

@@ -1,5 +1,5 @@
 // Package admin serves the sidecar's loopback port, which says what the sidecar is doing and why: a
-// page, JSON routes, a tap, the log level and profiles. It also writes the access log.
+// page, JSON routes, a tap, the log level and profiles. What it shows is gathered by package telemetry.
 package admin
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 const (
@@ -47,9 +48,9 @@ type Options struct {
 	Process []api.Setting
 
 	Proxy     Proxy
-	Journal   *Journal
-	Taps      *Taps
-	AccessLog *AccessLog
+	Journal   *telemetry.Journal
+	Taps      *telemetry.Taps
+	AccessLog *telemetry.AccessLog
 
 	Traffic      func(now time.Time) []api.Traffic
 	Blockers     func() []string
@@ -73,7 +74,7 @@ func New(options Options) http.Handler {
 	mux.HandleFunc("GET /endpoints", s.endpoints)
 	mux.HandleFunc("GET /certs", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.Certs()) })
 	mux.HandleFunc("GET /explain", s.explain)
-	mux.Handle("GET /tap", s.Taps)
+	mux.HandleFunc("GET /tap", s.tap)
 	mux.HandleFunc("GET /logging", s.logging)
 	mux.HandleFunc("POST /logging", s.setLogging)
 	mux.HandleFunc("GET /debug/pprof/", pprof.Index)

@@ -7,13 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/zap/zapcore"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 func TestOtherWebPagesCanNeitherReadNorChangeAnything(t *testing.T) {
@@ -109,19 +107,5 @@ func TestEndpointsSurviveOddNumbersAndNames(t *testing.T) {
 	}
 	if got := get[api.Endpoints](t, f, "/endpoints?addr=10.0.0.1:1").Destinations; len(got) != 0 {
 		t.Errorf("another address selects %+v", got)
-	}
-}
-
-func TestAFloodOfOneKindOfEventLeavesTheOthers(t *testing.T) {
-	var journal Journal
-	journal.Add(report.Event{Time: now, Kind: report.EventEjection, Message: "ejected"})
-	for i := range 1000 {
-		at := now.Add(time.Duration(2*i+1) * time.Second)
-		journal.Add(report.Event{Time: at, Kind: report.EventHandshake, Message: fmt.Sprint("from ", i)})
-		journal.Add(report.Event{Time: at.Add(time.Second), Kind: report.EventHandshake, Message: "again"})
-	}
-	events := journal.Latest()
-	if len(events) != eventsPerKind+1 || events[0].Count != 1000 || events[len(events)-1].Message != "ejected" {
-		t.Errorf("%+v", events)
 	}
 }

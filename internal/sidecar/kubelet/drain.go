@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
@@ -22,27 +23,15 @@ const (
 	// unmeshedMemory is how long after an unmeshed caller's last call another is still expected.
 	unmeshedMemory = 5 * time.Minute
 	drainPoll      = 25 * time.Millisecond
-
-	// graceDivisor leaves the application two thirds of the pod's grace period.
-	graceDivisor     = 3
-	defaultDrainWait = 30 * time.Second / graceDivisor
-	longestDrainWait = time.Hour
-	withinParameter  = "within"
 )
-
-// DrainedHookPath returns the path of the waiting preStop hook for a pod with the given grace period.
-func DrainedHookPath(grace time.Duration) string {
-	within := min(grace/graceDivisor, longestDrainWait).Round(time.Millisecond)
-	return fmt.Sprintf("%s?%s=%v", DrainedPath, withinParameter, within)
-}
 
 // drained holds back the application's SIGTERM until it can do no harm. It only watches, and starts nothing.
 func (s *server) drained(w http.ResponseWriter, r *http.Request) {
-	within := defaultDrainWait
-	if text := r.URL.Query().Get(withinParameter); text != "" {
+	within := probe.DefaultDrainWait
+	if text := r.URL.Query().Get(probe.WithinParameter); text != "" {
 		var err error
-		if within, err = time.ParseDuration(text); err != nil || within < 0 || within > longestDrainWait {
-			reply(w, http.StatusBadRequest, fmt.Sprintf("%s must be a duration of at most %v", withinParameter, longestDrainWait))
+		if within, err = time.ParseDuration(text); err != nil || within < 0 || within > probe.LongestDrainWait {
+			reply(w, http.StatusBadRequest, fmt.Sprintf("%s must be a duration of at most %v", probe.WithinParameter, probe.LongestDrainWait))
 			return
 		}
 	}

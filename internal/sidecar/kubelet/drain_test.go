@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
@@ -49,7 +50,7 @@ func TestWaitingHookEndsAsSoonAsItIsSafe(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				got := askHook(DrainedHookPath(c.grace), func(context.Context) (report.Activity, error) { return c.activity(time.Since(start)), nil })
+				got := askHook(probe.DrainedHookPath(c.grace), func(context.Context) (report.Activity, error) { return c.activity(time.Since(start)), nil })
 				if took, why := time.Since(start), strings.TrimSpace(got.Body.String()); took != c.want || why != c.why {
 					t.Errorf("%q after %v, want %q after %v", why, took, c.why, c.want)
 				}
@@ -60,10 +61,10 @@ func TestWaitingHookEndsAsSoonAsItIsSafe(t *testing.T) {
 
 func TestWaitingHookDoesNotOutlastTheProxyOrItsBound(t *testing.T) {
 	stopped := func(context.Context) (report.Activity, error) { return report.Activity{}, errors.New("stopped") }
-	if got := askHook(DrainedPath, stopped); !strings.Contains(got.Body.String(), "has stopped") {
+	if got := askHook(probe.DrainedPath, stopped); !strings.Contains(got.Body.String(), "has stopped") {
 		t.Errorf("got %q", got.Body)
 	}
-	if got := askHook(DrainedPath+"?within=9999h", stopped); got.Code != http.StatusBadRequest {
+	if got := askHook(probe.DrainedPath+"?within=9999h", stopped); got.Code != http.StatusBadRequest {
 		t.Errorf("an endless wait got %d", got.Code)
 	}
 }

@@ -17,6 +17,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 )
 
 // These follow the kubelet, whose verdict a probe must reproduce.
@@ -32,7 +34,7 @@ const timeoutSlack = time.Second
 var kubeletAgent = regexp.MustCompile(`^kube-(probe|lifecycle)/[0-9.+]{1,12}$`)
 
 func (s *server) probe(w http.ResponseWriter, r *http.Request) {
-	probe, known := s.Probes[r.URL.Path]
+	spec, known := s.Probes[r.URL.Path]
 	local, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	if !known || !isTCP {
 		http.NotFound(w, r)
@@ -41,9 +43,9 @@ func (s *server) probe(w http.ResponseWriter, r *http.Request) {
 	// The address that the kubelet dialled, never loopback in its place: an application that listens on
 	// loopback alone must fail its probe, as it does unmeshed.
 	run := probeRun{
-		Probe:  probe,
+		Probe:  spec,
 		dialer: s.Dialer,
-		target: netip.AddrPortFrom(local.AddrPort().Addr().Unmap(), probe.Port),
+		target: netip.AddrPortFrom(local.AddrPort().Addr().Unmap(), spec.Port),
 		agent:  "kube-probe/outrigger",
 	}
 	if kubeletAgent.MatchString(r.UserAgent()) {
@@ -56,7 +58,7 @@ func (s *server) probe(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case err == nil:
 		w.WriteHeader(status)
-	case probe.Hook:
+	case spec.Hook:
 		// The kubelet takes any reply to a hook as success, so a failure has to be no reply.
 		s.Log.Warn("lifecycle hook failed", zap.Stringer("target", run.target), zap.Error(err))
 		panic(http.ErrAbortHandler)
@@ -67,7 +69,7 @@ func (s *server) probe(w http.ResponseWriter, r *http.Request) {
 }
 
 type probeRun struct {
-	Probe
+	probe.Probe
 	dialer *net.Dialer
 	target netip.AddrPort
 	agent  string
@@ -81,9 +83,9 @@ func (p probeRun) status(ctx context.Context) (int, error) {
 		defer cancel()
 	}
 	switch p.Protocol {
-	case TCP:
+	case probe.TCP:
 		return http.StatusOK, p.connect(ctx)
-	case GRPC:
+	case probe.GRPC:
 		return http.StatusOK, p.checkGRPC(ctx)
 	default:
 		status, err := p.get(ctx, p.Protocol, p.header())
@@ -91,7 +93,7 @@ func (p probeRun) status(ctx context.Context) (int, error) {
 			// The kubelet, too, repeats an HTTPS hook in plaintext, without its credentials.
 			header := p.header()
 			header.Del("Authorization")
-			return p.get(ctx, HTTP, header)
+			return p.get(ctx, probe.HTTP, header)
 		}
 		return status, err
 	}
@@ -140,7 +142,7 @@ func (p probeRun) header() http.Header {
 	return header
 }
 
-func (p probeRun) get(ctx context.Context, scheme Protocol, header http.Header) (int, error) {
+func (p probeRun) get(ctx context.Context, scheme probe.Protocol, header http.Header) (int, error) {
 	location, err := url.Parse(p.Path)
 	if err != nil {
 		location = &url.URL{Path: p.Path}

@@ -15,16 +15,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-)
-
-// The port's fixed routes. Probes and hooks lie under ProbePrefix.
-const (
-	ReadyPath   = "/ready"
-	LivePath    = "/live"
-	MetricsPath = "/metrics"
-	DrainedPath = "/drained"
-	ProbePrefix = "/probes/"
 )
 
 // liveTimeout is how long the data path may take to answer before it counts as stuck.
@@ -33,7 +25,7 @@ const liveTimeout = 5 * time.Second
 // Options is what the handler reports on. Any goroutine may call the functions.
 type Options struct {
 	Log    *zap.Logger
-	Probes Probes
+	Probes probe.Probes
 	// Dialer reaches the application without being redirected; nil means the zero Dialer.
 	Dialer *net.Dialer
 	// Blockers returns what keeps the sidecar from being ready, each as "name: why".
@@ -54,11 +46,11 @@ func New(options Options) http.Handler {
 	}
 	s := &server{options}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+ReadyPath, s.ready)
-	mux.HandleFunc("GET "+LivePath, s.live)
-	mux.HandleFunc("GET "+DrainedPath, s.drained)
-	mux.HandleFunc("GET "+ProbePrefix, s.probe)
-	mux.Handle("GET "+MetricsPath, options.Metrics)
+	mux.HandleFunc("GET "+probe.ReadyPath, s.ready)
+	mux.HandleFunc("GET "+probe.LivePath, s.live)
+	mux.HandleFunc("GET "+probe.DrainedPath, s.drained)
+	mux.HandleFunc("GET "+probe.PathPrefix, s.probe)
+	mux.Handle("GET "+probe.MetricsPath, options.Metrics)
 	return mux
 }
 

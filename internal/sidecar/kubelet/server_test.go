@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -16,11 +15,13 @@ import (
 	"google.golang.org/grpc"
 	grpchealth "google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const probePath = ProbePrefix + "app/readiness"
+const probePath = probe.PathPrefix + "app/readiness"
 
 func listen(t *testing.T, address string) (net.Listener, uint16) {
 	t.Helper()
@@ -64,11 +65,11 @@ func TestOwnRoutesSayWhy(t *testing.T) {
 		status  int
 		body    string
 	}{
-		{well, ReadyPath, 200, "ready\n"},
-		{ill, ReadyPath, 503, "certificate: expired\nredirects: missing\n"},
-		{well, LivePath, 200, "live\n"},
-		{ill, LivePath, 503, "the loop is stuck\n"},
-		{ill, MetricsPath, 200, "up 1\n"},
+		{well, probe.ReadyPath, 200, "ready\n"},
+		{ill, probe.ReadyPath, 503, "certificate: expired\nredirects: missing\n"},
+		{well, probe.LivePath, 200, "live\n"},
+		{ill, probe.LivePath, 503, "the loop is stuck\n"},
+		{ill, probe.MetricsPath, 200, "up 1\n"},
 		{well, probePath, 404, "404 page not found\n"},
 	} {
 		if status, body := ask(t, c.options, c.path, nil); status != c.status || body != c.body {
@@ -118,32 +119,32 @@ func TestProbesGiveTheKubeletsVerdictAndNothingMore(t *testing.T) {
 
 	const patient = 30
 	for name, c := range map[string]struct {
-		probe Probe
+		probe probe.Probe
 		want  int
 	}{
-		"healthy":                  {Probe{Protocol: HTTP, Port: web, Path: "/ok", TimeoutSeconds: patient}, 200},
-		"path with no slash":       {Probe{Protocol: HTTP, Port: web, Path: "ok?a=b", TimeoutSeconds: patient}, 200},
-		"broken":                   {Probe{Protocol: HTTP, Port: web, Path: "/broken", TimeoutSeconds: patient}, 500},
-		"redirect within the pod":  {Probe{Protocol: HTTP, Port: web, Path: "/moved", TimeoutSeconds: patient}, 500},
-		"redirect to another host": {Probe{Protocol: HTTP, Port: web, Path: "/away", TimeoutSeconds: patient}, 302},
-		"redirect loop":            {Probe{Protocol: HTTP, Port: web, Path: "/loop", TimeoutSeconds: patient}, 503},
-		"cut body":                 {Probe{Protocol: HTTP, Port: web, Path: "/cut", TimeoutSeconds: patient}, 503},
-		"no reply in time":         {Probe{Protocol: HTTP, Port: web, Path: "/hang"}, 503},
-		"self-signed HTTPS":        {Probe{Protocol: HTTPS, Port: tlsWeb, Path: "/ok", TimeoutSeconds: patient}, 200},
-		"HTTPS to a plain port":    {Probe{Protocol: HTTPS, Port: web, Path: "/ok", TimeoutSeconds: patient}, 503},
-		"open TCP port":            {Probe{Protocol: TCP, Port: web, TimeoutSeconds: patient}, 200},
-		"bound to another address": {Probe{Protocol: TCP, Port: elsewhere, TimeoutSeconds: patient}, 503},
-		"gRPC serving":             {Probe{Protocol: GRPC, Port: rpc, TimeoutSeconds: patient}, 200},
-		"gRPC not serving":         {Probe{Protocol: GRPC, Port: rpc, Service: "down", TimeoutSeconds: patient}, 503},
-		"gRPC unknown service":     {Probe{Protocol: GRPC, Port: rpc, Service: "other", TimeoutSeconds: patient}, 503},
-		"gRPC closed port":         {Probe{Protocol: GRPC, Port: elsewhere}, 503},
-		"hook with any reply":      {Probe{Protocol: HTTP, Port: web, Path: "/broken", Hook: true}, 500},
-		"hook with no reply":       {Probe{Protocol: HTTP, Port: elsewhere, Hook: true}, 0},
-		"HTTPS hook falls back":    {Probe{Protocol: HTTPS, Port: web, Path: "/anonymous", Headers: []Header{{"Authorization", "x"}}, Hook: true}, 200},
+		"healthy":                  {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/ok", TimeoutSeconds: patient}, 200},
+		"path with no slash":       {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "ok?a=b", TimeoutSeconds: patient}, 200},
+		"broken":                   {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/broken", TimeoutSeconds: patient}, 500},
+		"redirect within the pod":  {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/moved", TimeoutSeconds: patient}, 500},
+		"redirect to another host": {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/away", TimeoutSeconds: patient}, 302},
+		"redirect loop":            {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/loop", TimeoutSeconds: patient}, 503},
+		"cut body":                 {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/cut", TimeoutSeconds: patient}, 503},
+		"no reply in time":         {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/hang"}, 503},
+		"self-signed HTTPS":        {probe.Probe{Protocol: probe.HTTPS, Port: tlsWeb, Path: "/ok", TimeoutSeconds: patient}, 200},
+		"HTTPS to a plain port":    {probe.Probe{Protocol: probe.HTTPS, Port: web, Path: "/ok", TimeoutSeconds: patient}, 503},
+		"open TCP port":            {probe.Probe{Protocol: probe.TCP, Port: web, TimeoutSeconds: patient}, 200},
+		"bound to another address": {probe.Probe{Protocol: probe.TCP, Port: elsewhere, TimeoutSeconds: patient}, 503},
+		"gRPC serving":             {probe.Probe{Protocol: probe.GRPC, Port: rpc, TimeoutSeconds: patient}, 200},
+		"gRPC not serving":         {probe.Probe{Protocol: probe.GRPC, Port: rpc, Service: "down", TimeoutSeconds: patient}, 503},
+		"gRPC unknown service":     {probe.Probe{Protocol: probe.GRPC, Port: rpc, Service: "other", TimeoutSeconds: patient}, 503},
+		"gRPC closed port":         {probe.Probe{Protocol: probe.GRPC, Port: elsewhere}, 503},
+		"hook with any reply":      {probe.Probe{Protocol: probe.HTTP, Port: web, Path: "/broken", Hook: true}, 500},
+		"hook with no reply":       {probe.Probe{Protocol: probe.HTTP, Port: elsewhere, Hook: true}, 0},
+		"HTTPS hook falls back":    {probe.Probe{Protocol: probe.HTTPS, Port: web, Path: "/anonymous", Headers: []probe.Header{{Name: "Authorization", Value: "x"}}, Hook: true}, 200},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if status, body := ask(t, Options{Probes: Probes{probePath: c.probe}}, probePath, nil); status != c.want || body != "" {
+			if status, body := ask(t, Options{Probes: probe.Probes{probePath: c.probe}}, probePath, nil); status != c.want || body != "" {
 				t.Errorf("got %d %q, want %d and no body", status, body, c.want)
 			}
 		})
@@ -154,9 +155,9 @@ func TestCallerCannotShapeAProbe(t *testing.T) {
 	seen := make(chan *http.Request, 1)
 	app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { seen <- r }))
 	defer app.Close()
-	options := Options{Probes: Probes{probePath: {
-		Protocol: HTTP, Port: portOf(app.Listener), Path: "/up%2Fx?deep=1", TimeoutSeconds: 30,
-		Headers: []Header{{"host", "shop.example"}, {"X-Tag", "a"}, {"X-Tag", "b"}},
+	options := Options{Probes: probe.Probes{probePath: {
+		Protocol: probe.HTTP, Port: portOf(app.Listener), Path: "/up%2Fx?deep=1", TimeoutSeconds: 30,
+		Headers: []probe.Header{{Name: "host", Value: "shop.example"}, {Name: "X-Tag", Value: "a"}, {Name: "X-Tag", Value: "b"}},
 	}}}
 	for agent, passed := range map[string]string{"kube-probe/1.34": "kube-probe/1.34", "kube-probe/1.34 and more": "kube-probe/outrigger"} {
 		ask(t, options, probePath+"?deep=2", http.Header{"User-Agent": {agent}, "X-Tag": {"c"}, "Outrigger-Client-Id": {"someone"}})
@@ -164,28 +165,6 @@ func TestCallerCannotShapeAProbe(t *testing.T) {
 		want := http.Header{"User-Agent": {passed}, "Accept": {"*/*"}, "X-Tag": {"a", "b"}, "Connection": {"close"}}
 		if diff := cmp.Diff(want, got.Header); diff != "" || got.Host != "shop.example" || got.RequestURI != "/up%2Fx?deep=1" {
 			t.Errorf("the application got %s%s\n%s", got.Host, got.RequestURI, diff)
-		}
-	}
-}
-
-func TestProbesSurviveTheKubeletsExpansion(t *testing.T) {
-	want := Probes{probePath: {Protocol: HTTP, Port: 80, Path: "/$(POD_NAME)/$$"}}
-	got, err := ParseProbes(want.String())
-	if diff := cmp.Diff(want, got); err != nil || diff != "" || strings.Contains(want.String(), "$") {
-		t.Errorf("%s: %v\n%s", want, err, diff)
-	}
-}
-
-func TestBadProbesAreRefused(t *testing.T) {
-	for text, want := range map[string]string{
-		`[`:             "reading probes",
-		`{"version":2}`: "version 2",
-		`{"version":1,"probes":{"/ready":{"protocol":"tcp","port":1}}}`:    "must start with /probes/",
-		`{"version":1,"probes":{"/probes/a":{"protocol":"tcp"}}}`:          "no port",
-		`{"version":1,"probes":{"/probes/a":{"protocol":"udp","port":1}}}`: `unknown protocol "udp"`,
-	} {
-		if _, err := ParseProbes(text); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %s", text, err, want)
 		}
 	}
 }

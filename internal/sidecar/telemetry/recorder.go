@@ -1,5 +1,5 @@
-// Package telemetry counts what the data path does, and serves the counts to Prometheus and to the
-// admin port. Counting a request allocates nothing and never waits for a reader.
+// Package telemetry records what the data path does: metrics, the journal of events, taps and the access log.
+// The admin port and Prometheus read from it. Counting a request allocates nothing and never waits for a reader.
 package telemetry
 
 import (

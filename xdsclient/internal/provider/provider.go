@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/internal/identity/pki"
+	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 )
 
 const (
@@ -99,8 +100,8 @@ func (p *Provider) read() error {
 }
 
 func (p *Provider) readIdentity() (*tls.Certificate, error) {
-	chain, chainErr := pki.ReadFile(p.files.Certificate)
-	key, keyErr := pki.ReadFile(p.files.Key)
+	chain, chainErr := follow.ReadFile(p.files.Certificate)
+	key, keyErr := follow.ReadFile(p.files.Key)
 	if err := cmp.Or(chainErr, keyErr); err != nil {
 		return nil, err
 	}
@@ -112,7 +113,7 @@ func (p *Provider) readIdentity() (*tls.Certificate, error) {
 }
 
 func (p *Provider) readRoots() (*x509.CertPool, error) {
-	text, err := pki.ReadFile(p.files.Roots)
+	text, err := follow.ReadFile(p.files.Roots)
 	if err != nil {
 		return nil, err
 	}

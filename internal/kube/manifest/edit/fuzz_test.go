@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
@@ -18,19 +18,19 @@ func FuzzApply(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	value := json.RawMessage(`{"k":["v"]}`)
-	patch := inject.Patch{
-		{Verb: inject.Add, Path: inject.Path{"a", "new"}, Value: value},
-		{Verb: inject.Remove, Path: inject.Path{"a", "b"}},
-		{Verb: inject.Add, Path: inject.Path{"l", "0"}, Value: value},
-		{Verb: inject.Add, Path: inject.Path{"l", "-"}, Value: value},
-		{Verb: inject.Add, Path: inject.Path{"z"}, Value: value},
+	patch := jsonpatch.Patch{
+		{Verb: jsonpatch.Add, Path: jsonpatch.Path{"a", "new"}, Value: value},
+		{Verb: jsonpatch.Remove, Path: jsonpatch.Path{"a", "b"}},
+		{Verb: jsonpatch.Add, Path: jsonpatch.Path{"l", "0"}, Value: value},
+		{Verb: jsonpatch.Add, Path: jsonpatch.Path{"l", "-"}, Value: value},
+		{Verb: jsonpatch.Add, Path: jsonpatch.Path{"z"}, Value: value},
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		objects, err := manifest.Parse("in.yaml", data)
 		if err != nil || len(objects) == 0 {
 			return
 		}
-		patches := make([]inject.Patch, len(objects))
+		patches := make([]jsonpatch.Patch, len(objects))
 		patches[0] = patch
 		out, err := Apply(data, objects, patches)
 		if err != nil {

@@ -54,7 +54,8 @@ func firstNested(t text, mapping *yaml.Node, kind yaml.Kind) (indent int, found 
 		if value.Kind == kind && !isFlow(value) {
 			return t.column(t.contentStart(value)) - t.column(t.start(key)), true
 		}
-		if indent, found = firstNested(t, value, kind); found {
+		indent, found = firstNested(t, value, kind)
+		if found {
 			return indent, true
 		}
 	}

@@ -75,7 +75,8 @@ func (t text) lineEnd(offset int) int {
 }
 
 func (t text) nextLine(offset int) int {
-	if offset = t.lineEnd(offset); t.at(offset) == '\r' && t.at(offset+1) == '\n' {
+	offset = t.lineEnd(offset)
+	if t.at(offset) == '\r' && t.at(offset+1) == '\n' {
 		offset++
 	}
 	return min(offset+1, len(t.runes))
@@ -83,7 +84,8 @@ func (t text) nextLine(offset int) int {
 
 // breakBefore returns the offset of the line break that precedes offset's line.
 func (t text) breakBefore(offset int) int {
-	if offset = t.lineStart(offset) - 1; t.at(offset) == '\n' && t.at(offset-1) == '\r' {
+	offset = t.lineStart(offset) - 1
+	if t.at(offset) == '\n' && t.at(offset-1) == '\r' {
 		offset--
 	}
 	return max(offset, 0)
@@ -158,7 +160,8 @@ func (t text) end(node *yaml.Node) int {
 	if !isFlow(node) || t.at(open) != '{' && t.at(open) != '[' {
 		return end
 	}
-	if end = t.nextToken(end); t.at(end) == ',' {
+	end = t.nextToken(end)
+	if t.at(end) == ',' {
 		end = t.nextToken(end + 1)
 	}
 	return end + 1

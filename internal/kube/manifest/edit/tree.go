@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
 
 const (
@@ -124,16 +124,19 @@ func (t *tree) equal(other *tree) bool {
 }
 
 // apply carries out one operation. Items can be added to a list, but not removed.
-func (t *tree) apply(operation inject.Operation) error {
+func (t *tree) apply(operation jsonpatch.Operation) error {
 	parent, last := t, operation.Path[len(operation.Path)-1]
 	for _, step := range operation.Path[:len(operation.Path)-1] {
 		if i, err := strconv.Atoi(step); err == nil && parent.kind == yaml.SequenceNode && i < len(parent.children) {
 			parent = parent.children[i]
-		} else if parent = parent.get(step); parent == nil {
+			continue
+		}
+		parent = parent.get(step)
+		if parent == nil {
 			return fmt.Errorf("%s is missing", step)
 		}
 	}
-	if operation.Verb == inject.Remove {
+	if operation.Verb == jsonpatch.Remove {
 		i := slices.Index(parent.keys, last)
 		if i < 0 {
 			return fmt.Errorf("%s is missing", last)

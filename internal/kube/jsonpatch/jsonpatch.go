@@ -1,4 +1,6 @@
-package inject
+// Package jsonpatch builds JSON patches (RFC 6902). Injection writes them; the API server or the manifest editor
+// applies them.
+package jsonpatch
 
 import (
 	"encoding/json"
@@ -30,7 +32,7 @@ func (p Path) MarshalText() ([]byte, error) {
 // Verb is what an Operation does.
 type Verb string
 
-// Add also replaces the value of a key that exists.
+// The verbs. Add also replaces the value of a key that exists.
 const (
 	Add    Verb = "add"
 	Remove Verb = "remove"
@@ -46,7 +48,8 @@ type Operation struct {
 // Patch is a JSON patch. It names only what changes, so fields that our types do not know are left as they are.
 type Patch []Operation
 
-func (p *Patch) add(path Path, value any) {
+// Add sets the value at path. It panics if the value cannot be marshalled.
+func (p *Patch) Add(path Path, value any) {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // only strings, numbers and API types are passed in
@@ -54,26 +57,27 @@ func (p *Patch) add(path Path, value any) {
 	*p = append(*p, Operation{Verb: Add, Path: path, Value: text})
 }
 
-func (p *Patch) remove(path Path) { *p = append(*p, Operation{Verb: Remove, Path: path}) }
+// Remove removes the value at path.
+func (p *Patch) Remove(path Path) { *p = append(*p, Operation{Verb: Remove, Path: path}) }
 
-// addEntries adds to the map at path, which may be missing if it has none yet.
-func (p *Patch) addEntries(path Path, existing int, entries map[string]string) {
+// AddEntries adds to the map at path, which has existing entries and may be missing if it has none.
+func (p *Patch) AddEntries(path Path, existing int, entries map[string]string) {
 	if existing == 0 && len(entries) > 0 {
-		p.add(path, entries)
+		p.Add(path, entries)
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		p.add(path.To(key), entries[key])
+		p.Add(path.To(key), entries[key])
 	}
 }
 
-// appendItems adds to the list at path, which may be missing if it has none yet.
-func appendItems[T any](p *Patch, path Path, existing int, items ...T) {
+// AppendItems adds to the list at path, which has existing items and may be missing if it has none.
+func AppendItems[T any](p *Patch, path Path, existing int, items ...T) {
 	if existing == 0 && len(items) > 0 {
-		p.add(path, items)
+		p.Add(path, items)
 		return
 	}
 	for _, item := range items {
-		p.add(path.To("-"), item)
+		p.Add(path.To("-"), item)
 	}
 }

@@ -1,4 +1,4 @@
-package admin
+package telemetry
 
 import (
 	"net/url"
@@ -10,7 +10,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
-const redacted = "[redacted]"
+// Redacted stands in for a value that may be a credential.
+const Redacted = "[redacted]"
 
 var (
 	// credentialWords mark a header or query parameter whose name contains one.
@@ -29,7 +30,8 @@ var (
 	member = regexp.MustCompile(`(?:^|[,\s])[\w.%-]+\s*=\s*(?:"[^"]*"?|[^,;&]*)`)
 )
 
-func isCredentialName(name string) bool {
+// IsCredentialName reports whether the name of a header or query parameter suggests that its value is a credential.
+func IsCredentialName(name string) bool {
 	name = strings.ToLower(name)
 	for word := range strings.FieldsFuncSeq(name, func(r rune) bool { return !unicode.IsLetter(r) }) {
 		if slices.Contains(shortCredentialWords, word) {
@@ -41,8 +43,8 @@ func isCredentialName(name string) bool {
 
 func redactField(f message.Field) string {
 	// gRPC's binary metadata could hold anything.
-	if f.Sensitive || isCredentialName(f.Name) || strings.HasSuffix(strings.ToLower(f.Name), "-bin") {
-		return redacted
+	if f.Sensitive || IsCredentialName(f.Name) || strings.HasSuffix(strings.ToLower(f.Name), "-bin") {
+		return Redacted
 	}
 	if strings.Contains(f.Value, "=") {
 		f.Value = member.ReplaceAllStringFunc(f.Value, redactMember)
@@ -53,28 +55,28 @@ func redactField(f message.Field) string {
 // redactText takes credentials out of a request target, or out of a header's value, which may be a URL.
 func redactText(text string) string {
 	if strings.Contains(text, "@") {
-		text = userInfo.ReplaceAllLiteralString(text, "://"+redacted+"@")
+		text = userInfo.ReplaceAllLiteralString(text, "://"+Redacted+"@")
 	}
 	if strings.Contains(text, "=") {
 		text = parameter.ReplaceAllStringFunc(text, redactParameter)
 	}
 	if strings.ContainsAny(text, " +%J") {
-		text = credentialValue.ReplaceAllLiteralString(text, redacted)
+		text = credentialValue.ReplaceAllLiteralString(text, Redacted)
 	}
 	return text
 }
 
 func redactParameter(pair string) string {
 	name, value, _ := strings.Cut(pair[1:], "=")
-	if isCredentialName(unescape(name)) || holdsCredentialURL(unescape(value)) {
-		return pair[:1] + name + "=" + redacted
+	if IsCredentialName(unescape(name)) || holdsCredentialURL(unescape(value)) {
+		return pair[:1] + name + "=" + Redacted
 	}
 	return pair
 }
 
 func redactMember(pair string) string {
-	if name, _, _ := strings.Cut(pair, "="); isCredentialName(name) {
-		return name + "=" + redacted
+	if name, _, _ := strings.Cut(pair, "="); IsCredentialName(name) {
+		return name + "=" + Redacted
 	}
 	return pair
 }
@@ -83,7 +85,7 @@ func redactMember(pair string) string {
 func holdsCredentialURL(value string) bool {
 	return userInfo.MatchString(value) || slices.ContainsFunc(parameter.FindAllString(value, -1), func(pair string) bool {
 		name, _, _ := strings.Cut(pair[1:], "=")
-		return isCredentialName(name)
+		return IsCredentialName(name)
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
@@ -20,12 +20,12 @@ func patched(t *testing.T, text string, operations ...string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	patches := make([]inject.Patch, len(objects))
+	patches := make([]jsonpatch.Patch, len(objects))
 	for _, written := range operations {
 		path, value, adds := strings.Cut(written, " ")
-		operation := inject.Operation{Verb: inject.Remove, Path: strings.Split(path, "/")}
+		operation := jsonpatch.Operation{Verb: jsonpatch.Remove, Path: strings.Split(path, "/")}
 		if adds {
-			operation.Verb, operation.Value = inject.Add, json.RawMessage(value)
+			operation.Verb, operation.Value = jsonpatch.Add, json.RawMessage(value)
 		}
 		patches[len(objects)-1] = append(patches[len(objects)-1], operation)
 	}

@@ -1,4 +1,6 @@
-package kubelet
+// Package probe is the contract between injection and the sidecar's kubelet-facing port: the paths that the port
+// serves, and the application's probes and hooks, which injection hands to the sidecar to run.
+package probe
 
 import (
 	"encoding/json"
@@ -37,7 +39,7 @@ type Header struct {
 	Value string `json:"value"`
 }
 
-// Probes holds each probe by the path, under ProbePrefix, at which the kubelet asks for it.
+// Probes holds each probe by the path, under PathPrefix, at which the kubelet asks for it.
 type Probes map[string]Probe
 
 const probesVersion = 1
@@ -47,15 +49,15 @@ type storedProbes struct {
 	Probes  Probes `json:"probes"`
 }
 
-// String returns the probes as ParseProbes reads them. It has no dollar sign, since the kubelet expands
+// String returns the probes as Parse reads them. It has no dollar sign, since the kubelet expands
 // $(NAME) in a container's arguments and environment but not in a probe.
 func (p Probes) String() string {
 	text, _ := json.Marshal(storedProbes{probesVersion, p}) // strings and numbers always marshal
 	return strings.ReplaceAll(string(text), "$", `\u0024`)
 }
 
-// ParseProbes reads what injection wrote. Empty text holds no probes.
-func ParseProbes(text string) (Probes, error) {
+// Parse reads what injection wrote. Empty text holds no probes.
+func Parse(text string) (Probes, error) {
 	if strings.TrimSpace(text) == "" {
 		return Probes{}, nil
 	}
@@ -66,8 +68,8 @@ func ParseProbes(text string) (Probes, error) {
 	if stored.Version != probesVersion {
 		return nil, fmt.Errorf("the probes are of version %d, and this sidecar reads version %d", stored.Version, probesVersion)
 	}
-	for path, probe := range stored.Probes {
-		if err := probe.validate(path); err != nil {
+	for path, p := range stored.Probes {
+		if err := p.validate(path); err != nil {
 			return nil, fmt.Errorf("probe %s: %w", path, err)
 		}
 	}
@@ -76,8 +78,8 @@ func ParseProbes(text string) (Probes, error) {
 
 func (p Probe) validate(path string) error {
 	switch {
-	case !strings.HasPrefix(path, ProbePrefix):
-		return errors.New("its path must start with " + ProbePrefix)
+	case !strings.HasPrefix(path, PathPrefix):
+		return errors.New("its path must start with " + PathPrefix)
 	case p.Port == 0:
 		return errors.New("it has no port")
 	case p.Protocol != HTTP && p.Protocol != HTTPS && p.Protocol != TCP && p.Protocol != GRPC:

@@ -1,4 +1,4 @@
-package admin
+package telemetry
 
 import (
 	"errors"
@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
-// tapFilter selects requests; all of its parts must hold. The zero value selects every request.
-type tapFilter struct {
+// TapFilter selects requests; all of its parts must hold. The zero value selects every request.
+type TapFilter struct {
 	direction              report.Direction
 	destination, backend   peerFilter
 	method, path           string
@@ -24,7 +23,8 @@ type tapFilter struct {
 	slowerThan             time.Duration
 
 	headers bool
-	limit   int
+	// Limit is the number of records after which the reader stops; zero means no limit.
+	Limit int
 }
 
 // peerFilter is an address, or part of a name.
@@ -34,8 +34,9 @@ type peerFilter struct {
 	port    uint16
 }
 
-func parseTapFilter(query url.Values) (tapFilter, error) {
-	var f tapFilter
+// ParseTapFilter reads the query parameters of /tap.
+func ParseTapFilter(query url.Values) (TapFilter, error) {
+	var f TapFilter
 	for name, values := range query {
 		if len(values) > 1 {
 			return f, fmt.Errorf("%.40q is given more than once", name)
@@ -47,10 +48,11 @@ func parseTapFilter(query url.Values) (tapFilter, error) {
 	return f, nil
 }
 
-func (f *tapFilter) set(name, value string) (err error) {
+func (f *TapFilter) set(name, value string) (err error) {
 	switch name {
 	case "direction":
-		if f.direction = report.Direction(strings.ToLower(value)); f.direction != report.Inbound && f.direction != report.Outbound {
+		f.direction = report.Direction(strings.ToLower(value))
+		if f.direction != report.Inbound && f.direction != report.Outbound {
 			return errors.New("want inbound or outbound")
 		}
 	case "destination":
@@ -60,7 +62,8 @@ func (f *tapFilter) set(name, value string) (err error) {
 	case "method":
 		f.method = value
 	case "path":
-		if f.path = value; strings.ContainsAny(value, "?;") {
+		f.path = value
+		if strings.ContainsAny(value, "?;") {
 			return errors.New("give the start of a path, without its query or parameters")
 		}
 	case "status":
@@ -74,7 +77,7 @@ func (f *tapFilter) set(name, value string) (err error) {
 			return errors.New("want a duration with its unit, such as 250ms")
 		}
 	case "limit":
-		if f.limit, err = strconv.Atoi(value); err != nil || f.limit < 0 {
+		if f.Limit, err = strconv.Atoi(value); err != nil || f.Limit < 0 {
 			return errors.New("want a number of requests")
 		}
 	default:
@@ -120,17 +123,17 @@ func (p peerFilter) matches(name string, address netip.AddrPort) bool {
 	return p.address == address.Addr() && (p.port == 0 || p.port == address.Port())
 }
 
-func (f *tapFilter) matches(r *report.Request) bool {
+func (f *TapFilter) matches(r *report.Request) bool {
 	return (f.direction == "" || f.direction == r.Direction) &&
 		f.destination.matches(r.Destination, r.Dialed) &&
 		(f.method == "" || strings.EqualFold(f.method, r.Head.Method)) &&
 		strings.HasPrefix(r.Head.Target, f.path) &&
 		(f.topStatus == 0 || f.leastStatus <= r.Status && r.Status <= f.topStatus) &&
-		(!f.errorsOnly || telemetry.Failed(r)) &&
+		(!f.errorsOnly || Failed(r)) &&
 		r.Duration >= f.slowerThan &&
 		(f.backend == peerFilter{} || slices.ContainsFunc(r.Attempts, f.triedBackend))
 }
 
-func (f *tapFilter) triedBackend(a report.Attempt) bool {
+func (f *TapFilter) triedBackend(a report.Attempt) bool {
 	return a.Endpoint != nil && f.backend.matches(a.Endpoint.Pod, a.Endpoint.Address)
 }

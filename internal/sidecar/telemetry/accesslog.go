@@ -1,4 +1,4 @@
-package admin
+package telemetry
 
 import (
 	"sync/atomic"

@@ -1,4 +1,4 @@
-package admin
+package telemetry
 
 import (
 	"encoding/json"
@@ -8,7 +8,6 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
 const (
@@ -36,7 +35,7 @@ func newRecord(r *report.Request) api.Record {
 	for _, a := range r.Attempts {
 		attempt := api.Attempt{
 			Status: a.Status, Error: a.Failure.Reason.String(), Detail: clip(a.Failure.Detail), Seconds: a.Duration.Seconds(),
-			HandedBack: telemetry.IsHandBack(a.Failure),
+			HandedBack: IsHandBack(a.Failure),
 		}
 		if e := a.Endpoint; e != nil {
 			attempt.Address, attempt.Pod, attempt.Node, attempt.MTLS = e.Address, e.Pod, e.Node, e.Identity != ""
@@ -50,7 +49,8 @@ func viewHeaders(fields []message.Field) []api.Header {
 	headers, size := make([]api.Header, 0, len(fields)), 0
 	for _, field := range fields {
 		field.Name, field.Value = clip(field.Name), clip(field.Value)
-		if size += len(field.Name) + len(field.Value); size > maxHeaderBytes {
+		size += len(field.Name) + len(field.Value)
+		if size > maxHeaderBytes {
 			return append(headers, api.Header{Name: "…", Value: "further headers left out"})
 		}
 		headers = append(headers, api.Header{Name: field.Name, Value: redactField(field)})

@@ -14,13 +14,13 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
+	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
 // Apply returns data with each of its objects, as manifest.Parse returned them, changed by the patch of the same index.
-func Apply(data []byte, objects []manifest.Object, patches []inject.Patch) ([]byte, error) {
-	if !slices.ContainsFunc(patches, func(p inject.Patch) bool { return len(p) > 0 }) {
+func Apply(data []byte, objects []manifest.Object, patches []jsonpatch.Patch) ([]byte, error) {
+	if !slices.ContainsFunc(patches, func(p jsonpatch.Patch) bool { return len(p) > 0 }) {
 		return data, nil
 	}
 	charset := charsetOf(data)

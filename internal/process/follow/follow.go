@@ -1,4 +1,5 @@
-package pki
+// Package follow reads small files that another process may replace at any time, such as a mounted Secret.
+package follow
 
 import (
 	"bytes"
