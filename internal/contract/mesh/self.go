@@ -25,4 +25,10 @@ type Self struct {
 	Ports map[uint16]Protocol
 	// ClusterRanges holds the addresses that pods and Services are given.
 	ClusterRanges []netip.Prefix
+	// EmptyServices holds the addresses of the Services in the pod's namespace that have no endpoints,
+	// so that even the first connection to one can be refused. It has at most MaxEmptyServices.
+	EmptyServices []netip.AddrPort
 }
+
+// MaxEmptyServices bounds Self.EmptyServices.
+const MaxEmptyServices = 128

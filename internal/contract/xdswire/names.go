@@ -2,7 +2,8 @@
 // named, and what the "outrigger" metadata says where standard Envoy fields cannot.
 //
 // Sidecars and controllers of different releases talk to each other, so the schema only grows: readers
-// ignore keys that they do not know, and an absent key means the zero value.
+// ignore keys that they do not know, and an absent key means the zero value. The untyped keys are fixed:
+// whatever is new goes in a message of package metadatapb.
 //
 // The controller answers every listener named by an address at once:
 //

@@ -9,6 +9,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapb"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -45,7 +46,12 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 		ranges[i] = prefix.String()
 	}
 	f.setTexts("cluster_ranges", ranges)
-	return f.metadata()
+
+	typed := &metadatapb.Self{}
+	for _, address := range self.EmptyServices {
+		typed.EmptyServices = append(typed.EmptyServices, address.String())
+	}
+	return withTyped(f.metadata(), typed)
 }
 
 // DecodeSelf is the inverse of SelfMetadata.
@@ -83,6 +89,18 @@ func DecodeSelf(metadata *corev3.Metadata) (*mesh.Self, error) {
 			return nil, fmt.Errorf("cluster range: %w", err)
 		}
 		self.ClusterRanges = append(self.ClusterRanges, prefix)
+	}
+
+	typed := &metadatapb.Self{}
+	if err := readTyped(metadata, typed); err != nil {
+		return nil, err
+	}
+	for _, text := range typed.GetEmptyServices() {
+		address, err := netip.ParseAddrPort(text)
+		if err != nil {
+			return nil, fmt.Errorf("empty Service: %w", err)
+		}
+		self.EmptyServices = append(self.EmptyServices, address)
 	}
 	return self, nil
 }
