@@ -26,7 +26,7 @@ const (
 
 // attempt holds what Replied learns until Done says whether it counts. Attempts are recycled.
 type attempt struct {
-	// member and serial tell the attempt's own pick from the picks of its earlier lives.
+	// member and serial identify the pick that uses the attempt now, so that an older Pick cannot end it.
 	member    *member
 	serial    uint64
 	startedAt time.Duration
@@ -45,7 +45,7 @@ func (p *Pick) inFlight() bool {
 func (b *Balancer) Pick(now time.Time, r Request) (Pick, bool) {
 	b.settle(now)
 	pick := Pick{BusyAbove: -1}
-	var contested bool
+	var compared bool
 	switch {
 	case r.Only != "":
 		m := b.byID[r.Only]
@@ -59,7 +59,8 @@ func (b *Balancer) Pick(now time.Time, r Request) (Pick, bool) {
 		}
 		pick.member, pick.LastResort = b.members[0], true
 	default:
-		if pick.member, contested = b.choose(&r); pick.member == nil {
+		pick.member, compared = b.choose(&r)
+		if pick.member == nil {
 			return Pick{}, false
 		}
 		pick.LastResort = !pick.member.reachable()
@@ -68,7 +69,7 @@ func (b *Balancer) Pick(now time.Time, r Request) (Pick, bool) {
 	if len(r.Tried) == 0 {
 		b.retries.age(b.now)
 		b.retries.requests++
-		if contested && r.Refusable && b.config.HandBack && b.config.Algorithm == P2C && !r.Uniform {
+		if compared && r.Refusable && b.config.HandBack && b.config.Algorithm == P2C && !r.Uniform {
 			pick.BusyAbove = b.handBack.limit(b.random)
 		}
 	}
@@ -84,11 +85,11 @@ func (b *Balancer) begin(pick *Pick) {
 	m.silence.ask(b.now)
 	b.addInFlight(m, +1)
 
-	a := b.spare
+	a := b.freeAttempts
 	if a == nil {
 		a = new(attempt)
 	}
-	b.spare = a.next
+	b.freeAttempts = a.next
 	*a = attempt{member: m, serial: m.requests, startedAt: b.now, load: -1}
 	pick.Index, pick.attempt, pick.serial = m.index, a, a.serial
 }
@@ -140,7 +141,7 @@ func (b *Balancer) Done(now time.Time, pick Pick, outcome Outcome) {
 		m.failures++
 		b.backOff(m, a.serial)
 	case HandedBackDraining:
-		m.verdicts.drainingUntil = b.now + drainingTrust
+		m.guards.drainingUntil = b.now + drainingTrust
 		b.review(m)
 	case HandedBackBusy:
 		b.handBack.returned(b.now, a)
@@ -149,8 +150,8 @@ func (b *Balancer) Done(now time.Time, pick Pick, outcome Outcome) {
 	if pick.BusyAbove >= 0 {
 		b.handBack.steer(outcome == HandedBackBusy)
 	}
-	*a = attempt{next: b.spare}
-	b.spare = a
+	*a = attempt{next: b.freeAttempts}
+	b.freeAttempts = a
 }
 
 func (b *Balancer) learn(m *member, a *attempt, failed bool) {

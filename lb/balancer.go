@@ -31,7 +31,7 @@ type Balancer struct {
 	// levels is in failover order; pools holds every level's pools.
 	levels []level
 	pools  []*pool
-	// mark is the last value given to a member's mark.
+	// mark is raised for each pass over the members. A member whose mark equals it has been visited.
 	mark uint64
 
 	// Times are kept as offsets from epoch, the first time seen.
@@ -47,15 +47,15 @@ type Balancer struct {
 	warmPeak int
 
 	// rounds advances by one each time every member of the window could have had a request.
-	rounds    float64
-	occupancy occupancy
-	demand    demand
-	latency   typicalLatency
-	outcomes  tally
-	zones     zoneRecord
-	handBack  handBack
-	retries   retryBudget
-	spare     *attempt
+	rounds       float64
+	occupancy    occupancy
+	demand       demand
+	latency      typicalLatency
+	outcomes     tally
+	zones        zoneRecord
+	handBack     handBack
+	retries      retryBudget
+	freeAttempts *attempt
 }
 
 // New returns a balancer with no backends. Callers of one service must give it the same name, which
@@ -113,7 +113,8 @@ func (b *Balancer) Update(now time.Time, config Config, caller Caller, backends 
 	}
 }
 
-// list finds or makes the member for a backend. watching says that the caller saw the time before it.
+// list finds or makes the member for a backend. watching says that there was an earlier list, so a
+// backend that is new in this one has only just become ready.
 func (b *Balancer) list(index int, backend *Backend, watching bool) *member {
 	m, known := b.byID[backend.ID]
 	// A repeated ID gets a member of its own, so that each index has one.
@@ -136,10 +137,10 @@ func (b *Balancer) list(index int, backend *Backend, watching bool) *member {
 		recovered = !fresh
 	}
 	if recovered {
-		m.verdicts = verdicts{failedCheck: m.verdicts.failedCheck}
+		m.guards = guardState{failedCheck: m.guards.failedCheck}
 	}
 	if b.config.EjectAfter <= 0 {
-		m.verdicts.pardon()
+		m.guards.restore()
 	}
 	if m.Address != backend.Address {
 		m.points = 0
@@ -172,7 +173,7 @@ func (b *Balancer) tick() {
 	b.stale = b.stale || len(b.pools) > 1
 }
 
-// settle is advance for callers that go on to read the pools.
+// settle advances the clock and brings the pools' shares up to date.
 func (b *Balancer) settle(now time.Time) {
 	b.advance(now)
 	if b.stale {

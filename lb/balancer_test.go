@@ -51,7 +51,7 @@ var (
 	})
 )
 
-func inGoodStanding(b lb.BackendStatus) bool {
+func isHealthy(b lb.BackendStatus) bool {
 	return b.State == lb.StateActive || b.State == lb.StateSlowStart || b.State == lb.StateProbation
 }
 
@@ -72,7 +72,7 @@ func TestAnyHistoryLeavesASoundBalancer(t *testing.T) {
 				Hash: rapid.Uint64().Draw(rt, "hash"), HasHash: rapid.Bool().Draw(rt, "hashed"),
 				Uniform: rapid.Bool().Draw(rt, "uniform"), Refusable: true,
 			})
-			if slices.ContainsFunc(before.Backends, inGoodStanding) && (!ok || !before.Panicking && !inGoodStanding(before.Backends[pick.Index])) {
+			if slices.ContainsFunc(before.Backends, isHealthy) && (!ok || !before.Panicking && !isHealthy(before.Backends[pick.Index])) {
 				rt.Fatalf("picked %+v (%v) from %+v", pick, ok, before)
 			}
 			if ok {
@@ -89,7 +89,8 @@ func TestAnyHistoryLeavesASoundBalancer(t *testing.T) {
 			},
 			"calls": func(rt *rapid.T) {
 				for range 5 {
-					if pick(rt); len(open) == 0 {
+					pick(rt)
+					if len(open) == 0 {
 						return
 					}
 					if rapid.Bool().Draw(rt, "replied") {
@@ -103,11 +104,12 @@ func TestAnyHistoryLeavesASoundBalancer(t *testing.T) {
 			"": func(rt *rapid.T) {
 				status, total := r.Status(r.now), 0.0
 				for _, b := range status.Backends {
-					if total += b.Share; !(b.Share >= 0 && b.Cost >= 0 && b.InFlight >= 0) {
+					total += b.Share
+					if !(b.Share >= 0 && b.Cost >= 0 && b.InFlight >= 0) {
 						rt.Fatalf("a backend is %+v", b)
 					}
 				}
-				if slices.ContainsFunc(status.Backends, inGoodStanding) && math.Abs(total-1) > 1e-9 {
+				if slices.ContainsFunc(status.Backends, isHealthy) && math.Abs(total-1) > 1e-9 {
 					rt.Fatalf("shares add up to %v in %+v", total, status)
 				}
 			},

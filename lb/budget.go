@@ -14,8 +14,9 @@ type retryBudget struct {
 	// granted counts retries, and paid those that the budget has covered.
 	requests, granted, paid float64
 	at                      time.Duration
-	// owed is what the floor has lent. It is paid back once traffic allows.
-	owed float64
+	// debt counts the retries that were granted under retryFloor alone. They are charged to the budget
+	// once it has room.
+	debt float64
 }
 
 func (r *retryBudget) age(now time.Duration) {
@@ -34,10 +35,10 @@ func (b *Balancer) AllowRetry(now time.Time) bool {
 	r := &b.retries
 	r.age(b.now)
 	room := max(0, b.config.RetryBudget*r.requests-r.paid)
-	if room < r.owed+1 && r.granted+1 > retryFloor {
+	if room < r.debt+1 && r.granted+1 > retryFloor {
 		return false
 	}
-	payment := min(room, r.owed+1)
-	r.granted, r.paid, r.owed = r.granted+1, r.paid+payment, min(retryFloor, r.owed+1-payment)
+	payment := min(room, r.debt+1)
+	r.granted, r.paid, r.debt = r.granted+1, r.paid+payment, min(retryFloor, r.debt+1-payment)
 	return true
 }

@@ -55,11 +55,11 @@ func (c *capacity) trusted(now time.Duration) float64 {
 	return c.value
 }
 
-// meanCapacity is the mean over the seats that have a trusted one, or zero if none has.
+// meanCapacity is the mean over the entries that have a trusted one, or zero if none has.
 func (b *Balancer) meanCapacity(w *window) float64 {
 	var capacities average
-	for _, s := range w.seats {
-		if c := s.member.capacity.trusted(b.now); c > 0 {
+	for _, e := range w.entries {
+		if c := e.member.capacity.trusted(b.now); c > 0 {
 			capacities.add(c, math.Inf(1))
 		}
 	}

@@ -98,7 +98,7 @@ type Caller struct {
 	// ID is unique to this caller.
 	ID       string
 	Workload string
-	// Index and Replicas are the caller's coordinate; zero Replicas means that it has none.
+	// Index is the caller's place, from zero, among the workload's Replicas. Zero Replicas means unknown.
 	Index, Replicas int
 	Zone            string
 	// ZoneReplicas counts the workload's replicas by zone.

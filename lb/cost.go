@@ -14,7 +14,8 @@ const (
 	latencyTie = 0.405
 	// latencyCap is ln 5, the most that latency can change a cost.
 	latencyCap = 1.609
-	// sampleAbove (ln 20) and sampleBelow (ln 4) bound what one reply, such as a long poll, can claim.
+	// One reply counts as at most 20 times slower (sampleAbove) or 4 times faster (sampleBelow) than is
+	// typical, so that a long poll does not outweigh many ordinary replies.
 	sampleAbove = 2.996
 	sampleBelow = 1.386
 	// latencyPrior is how many ordinary replies each member is credited with.
@@ -24,17 +25,18 @@ const (
 	typicalMemory      = 128
 	shownLatencyMemory = 16
 
-	// A record fades with time, for quiet callers, and with rounds, for busy ones. A member that is
-	// avoided brings no news, so this sets how often it is given another chance.
+	// A record fades with time, for quiet callers, and with rounds, for busy ones. Nothing new is learnt
+	// of a member while it is avoided, so this sets how soon it is tried again.
 	recordMemory = 30 * time.Second
 	recordRounds = 80
 
-	// maxPenance is the most rounds for which a slow member goes unasked.
-	maxPenance = 200
-	// A spell of slowness that has lasted t is expected to last t × t/lastingSpell more. A pause for
-	// garbage collection, or a wait for a processor, is thus over when it seems to be.
+	// maxAvoidRounds is the most rounds for which a slow member is avoided before it is tried again.
+	maxAvoidRounds = 200
+	// A member that has been slow for a time t is avoided for at most t × t/lastingSpell more. So a short
+	// pause, for garbage collection or for a processor, is forgotten almost at once.
 	lastingSpell = time.Second
-	// rarestSlowness bounds how much one slow reply can prove.
+	// rarestSlowness is the least share of replies that is assumed to be slow by chance. It bounds how
+	// much one slow reply can lengthen the time for which a member is avoided.
 	rarestSlowness = 0.02
 
 	errorStep = 0.15
@@ -98,16 +100,16 @@ type record struct {
 	lastFailed          bool
 	at                  time.Duration
 	atRound             float64
-	// penance is the number of rounds after heardRound for which slowness counts against the member.
-	penance    float64
-	heardRound float64
+	// avoidRounds is the number of rounds after heardRound for which slowness counts against the member.
+	avoidRounds float64
+	heardRound  float64
 	// The present run of slow replies began at slowSince, and ended so far at heardAt.
 	slowSince, heardAt time.Duration
 }
 
 func (b *Balancer) ageRecord(m *member) {
 	r := &m.record
-	age := float64(b.now-r.at)/float64(recordMemory) + (b.rounds-r.atRound)/(recordRounds+2*r.penance)
+	age := float64(b.now-r.at)/float64(recordMemory) + (b.rounds-r.atRound)/(recordRounds+2*r.avoidRounds)
 	if age < 0.02 {
 		return
 	}
@@ -121,14 +123,15 @@ func (b *Balancer) recordLatency(r *record, startedAt time.Duration, deviation f
 	r.samples++
 	r.heardRound, r.heardAt = b.rounds, b.now
 	if deviation < latencyTie {
-		r.penance = 0
+		r.avoidRounds = 0
 		return
 	}
-	if r.penance == 0 {
+	if r.avoidRounds == 0 {
 		r.slowSince = startedAt
 	}
-	// With the cube root, an ordinary member earns a penance of n rounds with a chance of 1/n³.
-	r.penance = min(maxPenance, max(1, r.penance)/math.Cbrt(max(rarestSlowness, b.latency.slow.mean)))
+	// Each slow reply in a row lengthens the time, and by more if slow replies are rare. With the cube
+	// root, the chance that an ordinary member is avoided for n rounds is 1/n³.
+	r.avoidRounds = min(maxAvoidRounds, max(1, r.avoidRounds)/math.Cbrt(max(rarestSlowness, b.latency.slow.mean)))
 }
 
 func (r *record) addOutcome(failed bool) {
@@ -155,7 +158,8 @@ type silence struct {
 }
 
 func (s *silence) ask(now time.Duration) {
-	if s.requests++; s.requests == stuckRequests {
+	s.requests++
+	if s.requests == stuckRequests {
 		s.since = now
 	}
 }
@@ -177,13 +181,13 @@ func (b *Balancer) slowness(m *member) float64 {
 	return max(-latencyCap, min(latencyCap, r.deviations/(r.samples+latencyPrior)))
 }
 
-// dueAnotherChance reports whether a member's latency is too old to count against it. Avoiding a member
-// keeps its record from improving, so bad luck would last. Slowness must be confirmed, at growing intervals.
+// dueAnotherChance reports whether a member's latency is too old to count against it. A member that is
+// avoided cannot show that it is fast again, so it gets a request from time to time, at growing intervals.
 func (b *Balancer) dueAnotherChance(m *member) bool {
 	r := &m.record
 	spell := float64(r.heardAt - r.slowSince)
 	spellOver := float64(b.now-r.heardAt) > spell*spell/float64(lastingSpell)
-	return m.waiting == 0 && (b.rounds-r.heardRound > r.penance || spellOver) && !b.stuck(m)
+	return m.waiting == 0 && (b.rounds-r.heardRound > r.avoidRounds || spellOver) && !b.stuck(m)
 }
 
 // latencyGap is the logarithm of x's latency over y's, or zero if they count as equal.
@@ -206,7 +210,7 @@ type loadReport struct {
 }
 
 // othersLoad estimates the requests that other callers have at a member, beyond the usual number. It is
-// whole, or the last traces of an old report would decide every tie.
+// rounded, because otherwise the last fraction of an old report would decide every tie.
 func (b *Balancer) othersLoad(w *window, m *member) float64 {
 	if m.report.load < 0 || b.latency.usual == 0 {
 		return 0
@@ -218,26 +222,26 @@ func (b *Balancer) othersLoad(w *window, m *member) float64 {
 
 // ownLoad is this caller's mean number in flight at a member.
 func (b *Balancer) ownLoad(w *window) float64 {
-	return float64(b.demand.inFlight) / float64(len(w.seats))
+	return float64(b.demand.inFlight) / float64(len(w.entries))
 }
 
-// cost is the expected price of a request at a seat, leaving out latency.
-func (b *Balancer) cost(w *window, s *seat) float64 {
-	m := s.member
+// cost is the expected price of a request at an entry, leaving out latency.
+func (b *Balancer) cost(w *window, e *entry) float64 {
+	m := e.member
 	b.ageRecord(m)
-	relativeWeight := s.weight * float64(len(w.seats)) / w.total
+	relativeWeight := e.weight * float64(len(w.entries)) / w.total
 	others := math.Round(max(0, b.handBack.load.mean-b.ownLoad(w)))
 	load := float64(m.inFlight)/relativeWeight + max(0, others+b.othersLoad(w, m))
-	if e := m.record.expectedErrors(m.waiting); e > errorTie {
+	if errors := m.record.expectedErrors(m.waiting); errors > errorTie {
 		// A member that fails fast has nothing in flight, which must not make it look idle.
-		return (1 + max(load, others+b.ownLoad(w))) * (1 + errorPenalty*e*e*e)
+		return (1 + max(load, others+b.ownLoad(w))) * (1 + errorPenalty*errors*errors*errors)
 	}
 	return 1 + load
 }
 
 // beats reports whether the challenger is cheaper than the first draw, which wins ties. A surplus
-// challenger wins only against one that is slow or failing.
-func (b *Balancer) beats(w *window, challenger, first *seat, surplus bool) bool {
+// challenger, which was drawn more often than its weight warrants, wins only against a slow or failing member.
+func (b *Balancer) beats(w *window, challenger, first *entry, surplus bool) bool {
 	challengerCost, firstCost := b.cost(w, challenger), b.cost(w, first)
 	gap := b.latencyGap(first.member, challenger.member)
 	if gap != 0 {

@@ -13,7 +13,7 @@ const (
 	maxEjection     = 300 * time.Second
 	// probationSuccesses is how many requests in a row must succeed after an ejection.
 	probationSuccesses = 3
-	// probationPatience lets a second trial start, since the first may be a long poll.
+	// After probationPatience a second trial request may start, since the first may be a long poll.
 	probationPatience = time.Second
 
 	// A member is an outlier when, over at least outlierSample replies, its share of failures is
@@ -27,13 +27,13 @@ const (
 	firstBackoff = 100 * time.Millisecond
 	maxBackoff   = 10 * time.Second
 
-	// drainingTrust is how long a backend's word that it is draining stands. Discovery normally
+	// drainingTrust is how long a backend counts as draining after it has said so. Discovery normally
 	// confirms it well before.
 	drainingTrust = 10 * time.Second
 )
 
-// verdicts is what the guards hold against a member.
-type verdicts struct {
+// guardState is what the guards know of a member.
+type guardState struct {
 	failedCheck   bool
 	drainingUntil time.Duration
 
@@ -48,11 +48,13 @@ type verdicts struct {
 	// trialsLeft is the number of successes that will end probation.
 	trialsLeft int
 
-	// firstWitness is the first attempt begun after the last verdict. Earlier ones bring no news.
-	firstWitness uint64
+	// firstCounted is the serial of the first attempt begun after the last ejection or backoff. Earlier
+	// attempts met the trouble that has already been acted on, so their failures are not counted again.
+	firstCounted uint64
 }
 
-func (v *verdicts) pardon() {
+// restore ends an ejection and forgets the failures that led to it.
+func (v *guardState) restore() {
 	v.streak, v.outcomes, v.ejections, v.ejectedUntil, v.trialsLeft = 0, tally{}, 0, 0, 0
 }
 
@@ -73,7 +75,7 @@ func (t *tally) failureShare() float64 { return t.failed / max(1, t.total) }
 
 // stateOf returns a member's state and the time at which it ends by itself.
 func (b *Balancer) stateOf(m *member) (State, time.Duration) {
-	v := &m.verdicts
+	v := &m.guards
 	switch {
 	case b.now < v.backoffUntil:
 		return StateBackoff, v.backoffUntil
@@ -138,8 +140,8 @@ func (b *Balancer) onTrial(m *member) bool {
 // answered judges a member by a request that its application served or failed.
 func (b *Balancer) answered(m *member, serial uint64, failed bool) {
 	b.outcomes.add(failed, serviceTallySize)
-	v := &m.verdicts
-	if serial < v.firstWitness {
+	v := &m.guards
+	if serial < v.firstCounted {
 		return
 	}
 	v.backoffs, v.backoffUntil = 0, 0
@@ -170,7 +172,7 @@ func (b *Balancer) answered(m *member, serial uint64, failed bool) {
 }
 
 func (b *Balancer) isOutlier(m *member) bool {
-	own := &m.verdicts.outcomes
+	own := &m.guards.outcomes
 	if own.total < max(outlierSample, float64(min(b.config.EjectAfter, memberTallySize+1))) {
 		return false
 	}
@@ -180,7 +182,7 @@ func (b *Balancer) isOutlier(m *member) bool {
 }
 
 func (b *Balancer) eject(m *member) {
-	v := &m.verdicts
+	v := &m.guards
 	first := cmp.Or(max(0, b.config.EjectFor), defaultEjection)
 	longest := max(first, maxEjection)
 	if v.trialsLeft == 0 {
@@ -189,19 +191,19 @@ func (b *Balancer) eject(m *member) {
 	}
 	v.ejections = min(v.ejections+1, int(longest/first)+1)
 	v.ejectedUntil = b.now + min(longest, first*time.Duration(v.ejections))
-	v.streak, v.outcomes, v.trialsLeft, v.firstWitness = 0, tally{}, probationSuccesses, m.requests+1
+	v.streak, v.outcomes, v.trialsLeft, v.firstCounted = 0, tally{}, probationSuccesses, m.requests+1
 }
 
-// backOff rests a member that could not be reached, twice as long each time.
+// backOff takes a member that could not be reached out of use, for twice as long each time.
 func (b *Balancer) backOff(m *member, serial uint64) {
-	v := &m.verdicts
-	if serial < v.firstWitness {
+	v := &m.guards
+	if serial < v.firstCounted {
 		return
 	}
 	wait := min(maxBackoff, firstBackoff<<min(v.backoffs, 16))
 	v.backoffUntil = b.now + wait/2 + time.Duration(b.random.Int64N(int64(wait/2)))
 	v.backoffs++
-	v.firstWitness = m.requests + 1
+	v.firstCounted = m.requests + 1
 	b.review(m)
 }
 
@@ -209,7 +211,7 @@ func (b *Balancer) backOff(m *member, serial uint64) {
 func (b *Balancer) SetChecked(now time.Time, id string, healthy bool) {
 	b.advance(now)
 	if m := b.byID[id]; m != nil {
-		m.verdicts.failedCheck = !healthy
+		m.guards.failedCheck = !healthy
 		b.review(m)
 	}
 }

@@ -106,7 +106,8 @@ func TestOutlierIsEjectedButNotForFailuresThatAllShare(t *testing.T) {
 		r := newRig(t, with(lb.RoundRobin), backends(5))
 		seen := make([]int, 5)
 		r.calls(1000, func(index int) (time.Duration, lb.Outcome) {
-			if seen[index]++; index < failing && seen[index]%2 == 0 {
+			seen[index]++
+			if index < failing && seen[index]%2 == 0 {
 				return time.Millisecond, lb.Failure
 			}
 			return healthy(index)
@@ -217,7 +218,8 @@ func TestRequestThatEveryBackendHandsBackIsServedInTheEnd(t *testing.T) {
 	var request lb.Request
 	for _, want := range []bool{false, false, true} {
 		pick := r.call(request, ending(lb.HandedBackDraining, 2))
-		if request.Tried = append(request.Tried, pick); pick.LastResort != want {
+		request.Tried = append(request.Tried, pick)
+		if pick.LastResort != want {
 			t.Errorf("attempt %d: last resort is %v", len(request.Tried), pick.LastResort)
 		}
 	}

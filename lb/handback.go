@@ -15,7 +15,7 @@ const (
 	mostMargin  = 3
 	marginStep  = 0.02
 
-	// Whatever the margin, each request earns handBackCap of a hand-back, saved up to handBackBurst.
+	// A token bucket bounds hand-backs whatever the margin: each request adds handBackCap, up to handBackBurst.
 	handBackCap   = 0.24
 	handBackBurst = 16
 
@@ -29,7 +29,7 @@ const (
 	// leastSaving is the least part of a call's latency that a less busy backend must save.
 	leastSaving = 0.1
 
-	// assumedRoundTrip stands until a hand-back has been timed, and again roundTripTrust after the last.
+	// assumedRoundTrip is used until a hand-back has been timed, and when none has been for roundTripTrust.
 	assumedRoundTrip = 250 * time.Microsecond
 	roundTripTrust   = 30 * time.Second
 	roundTripMemory  = 16

@@ -47,7 +47,7 @@ func (b *Balancer) chooseOnRing(p *pool, r *Request) *member {
 	count, leastLoad := 0, math.Inf(1)
 	points := p.ring.points
 	start := p.ring.search(r.Hash)
-	for step := 0; step < min(ringSteps, len(points)) && count < min(ringCandidates, len(p.window.seats)); step++ {
+	for step := 0; step < min(ringSteps, len(points)) && count < min(ringCandidates, len(p.window.entries)); step++ {
 		m := points[(start+step)%len(points)].member
 		if !b.open(m, r) || slices.Contains(seen[:count], m) {
 			continue
@@ -134,7 +134,7 @@ func (b *Balancer) hashedLoad(p *pool, m *member) (load float64, overloaded bool
 	if slowness := b.slowness(m); slowness > latencyTie {
 		load *= math.Exp(slowness)
 	}
-	mean := b.occupancy.advance(b.now, b.demand.inFlight) * p.share / float64(len(p.window.seats))
+	mean := b.occupancy.advance(b.now, b.demand.inFlight) * p.share / float64(len(p.window.entries))
 	if b.config.Ring == EnvoyRing {
 		mean *= m.weight * float64(len(p.members)) / p.weight
 	}

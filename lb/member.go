@@ -30,9 +30,9 @@ type member struct {
 	points int
 	ring   *ring
 
-	state    State
-	verdicts verdicts
-	wakeAt   time.Duration
+	state  State
+	guards guardState
+	wakeAt time.Duration
 	// timerSlot is one more than the member's place among the timers, or zero.
 	timerSlot int
 
@@ -51,8 +51,8 @@ type member struct {
 	occupancy  occupancy
 }
 
-// inGoodStanding reports whether no guard holds the member out of use.
-func (m *member) inGoodStanding() bool {
+// healthy reports whether no guard holds the member out of use.
+func (m *member) healthy() bool {
 	return m.state == StateActive || m.state == StateSlowStart || m.state == StateProbation
 }
 
@@ -61,7 +61,7 @@ func (m *member) inGoodStanding() bool {
 func (m *member) reachable() bool { return m.state != StateBackoff && m.state != StateDraining }
 
 func (b *Balancer) usable(m *member) bool {
-	return m.inGoodStanding() || b.panicking && m.reachable()
+	return m.healthy() || b.panicking && m.reachable()
 }
 
 // timers is a heap of the members whose state ends at a known time.

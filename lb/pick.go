@@ -1,7 +1,7 @@
 package lb
 
 const (
-	// drawTries bounds the random draws for one candidate; after them the seats are searched in order.
+	// drawTries bounds the random draws for one candidate; after them the entries are searched in order.
 	drawTries = 4
 	// lastResortSample bounds the members that are looked at when none is usable.
 	lastResortSample = 64
@@ -61,12 +61,14 @@ func (b *Balancer) open(m *member, r *Request) bool {
 
 // choose returns a request's backend, or nil, and whether it won a comparison of costs.
 //
-// A request that was handed back gets two new draws. Its first attempt's loser is a worse bet.
-func (b *Balancer) choose(r *Request) (winner *member, contested bool) {
+// A request that was handed back gets two new draws. The backend that lost the first comparison looked
+// busier than the one that handed it back, so it is a worse choice than a new draw.
+func (b *Balancer) choose(r *Request) (winner *member, compared bool) {
 	first := b.choosePool(r)
 	if first != nil {
-		if winner, contested = b.chooseIn(first, r); winner != nil {
-			return winner, contested
+		winner, compared = b.chooseIn(first, r)
+		if winner != nil {
+			return winner, compared
 		}
 	}
 	for _, p := range b.pools {
@@ -74,25 +76,27 @@ func (b *Balancer) choose(r *Request) (winner *member, contested bool) {
 			continue
 		}
 		p.window.urgent = p.window.urgent || p.window.stale
-		if winner, contested = b.chooseIn(p, r); winner != nil {
-			return winner, contested
+		winner, compared = b.chooseIn(p, r)
+		if winner != nil {
+			return winner, compared
 		}
 	}
 	return b.lastResort(r), false
 }
 
-func (b *Balancer) chooseIn(p *pool, r *Request) (winner *member, contested bool) {
+func (b *Balancer) chooseIn(p *pool, r *Request) (winner *member, compared bool) {
 	b.prepare(p)
 	w := &p.window
-	if len(w.seats) == 0 {
+	if len(w.entries) == 0 {
 		return nil, false
 	}
 	if len(r.Tried) == 0 {
-		b.rounds += 1 / float64(len(w.seats))
+		b.rounds += 1 / float64(len(w.entries))
 	}
 	switch {
 	case b.hashes(r):
-		if m := b.chooseOnRing(p, r); m != nil {
+		m := b.chooseOnRing(p, r)
+		if m != nil {
 			return m, false
 		}
 	case r.Uniform:
@@ -121,44 +125,49 @@ func (b *Balancer) chooseIn(p *pool, r *Request) (winner *member, contested bool
 func (w *window) nextTurn() *member {
 	w.turn++
 	if w.even {
-		return w.seats[w.turn%uint64(len(w.seats))].member
+		return w.entries[w.turn%uint64(len(w.entries))].member
 	}
-	return w.seats[w.seatAt(fraction(w.turn*goldenStep)*w.total)].member
+	return w.entries[w.entryAt(fraction(w.turn*goldenStep)*w.total)].member
 }
 
-// draw picks an open seat by weight, other than except. It returns nil if there is none.
-func (b *Balancer) draw(w *window, r *Request, except *seat) *seat {
+// draw picks an open entry by weight, other than except. It returns nil if there is none.
+func (b *Balancer) draw(w *window, r *Request, except *entry) *entry {
 	var i int
 	for range drawTries {
 		point := b.random.Float64()
 		if except == nil {
 			point *= w.total
-		} else if point *= w.total - except.weight; point >= except.end-except.weight {
-			point += except.weight
+		} else {
+			// Draw on a line without except's stretch, and step over the gap.
+			point *= w.total - except.weight
+			if point >= except.end-except.weight {
+				point += except.weight
+			}
 		}
-		i = w.seatAt(point)
-		if s := &w.seats[i]; s != except && b.open(s.member, r) {
-			return s
+		i = w.entryAt(point)
+		if e := &w.entries[i]; e != except && b.open(e.member, r) {
+			return e
 		}
 	}
-	for step := range w.seats {
-		if s := &w.seats[(i+step)%len(w.seats)]; s != except && b.open(s.member, r) {
-			return s
+	for step := range w.entries {
+		if e := &w.entries[(i+step)%len(w.entries)]; e != except && b.open(e.member, r) {
+			return e
 		}
 	}
 	return nil
 }
 
-func (b *Balancer) betterOfTwo(w *window, r *Request, first *seat) (winner *member, contested bool) {
-	if len(w.seats) == 1 {
+func (b *Balancer) betterOfTwo(w *window, r *Request, first *entry) (winner *member, compared bool) {
+	if len(w.entries) == 1 {
 		return first.member, false
 	}
 	second := b.draw(w, r, first)
 	if second == nil {
 		return first.member, false
 	}
-	// Because the draws must differ, a light seat comes second more often than its weight warrants:
-	// of two backends, always. Turning it away by this rule (Metropolis-Hastings) restores its share.
+	// The two draws must differ, so an entry of low weight is drawn second more often than its weight
+	// warrants: with two backends, nearly always. Marking the excess draws as surplus, by the
+	// Metropolis-Hastings rule, keeps its share in proportion to its weight.
 	surplus := second.weight < first.weight && b.random.Float64()*(w.total-second.weight) > w.total-first.weight
 	if b.config.Algorithm == LeastRequest {
 		if !surplus && float64(second.member.inFlight)/second.weight < float64(first.member.inFlight)/first.weight {
@@ -191,8 +200,8 @@ func (b *Balancer) lastResort(r *Request) *member {
 		}
 	}
 	for _, p := range b.pools {
-		if len(p.window.seats) > 0 {
-			consider(p.window.seats[0].member)
+		if len(p.window.entries) > 0 {
+			consider(p.window.entries[0].member)
 		}
 	}
 	sample(b.members)
@@ -202,7 +211,7 @@ func (b *Balancer) lastResort(r *Request) *member {
 
 func (m *member) sooner(other *member) bool {
 	if m.state == StateBackoff {
-		return m.verdicts.backoffUntil < other.verdicts.backoffUntil
+		return m.guards.backoffUntil < other.guards.backoffUntil
 	}
 	return m.inFlight < other.inFlight
 }

@@ -22,9 +22,9 @@ type pool struct {
 	// share is the part of the requests that start in this pool.
 	share  float64
 	weight float64
-	// standing and reachable count members; standingWeight sums the weights of the former.
-	standing, reachable int
-	standingWeight      float64
+	// healthy and reachable count members; healthyWeight sums the weights of the former.
+	healthy, reachable int
+	healthyWeight      float64
 
 	// circle and private are two orders of the members, made when first needed.
 	circle  circle
@@ -39,9 +39,9 @@ type pool struct {
 type level []*pool
 
 func (p *pool) count(m *member, sign int) {
-	if m.inGoodStanding() {
-		p.standing += sign
-		p.standingWeight += float64(sign) * m.weight
+	if m.healthy() {
+		p.healthy += sign
+		p.healthyWeight += float64(sign) * m.weight
 	}
 	if m.reachable() {
 		p.reachable += sign
@@ -70,7 +70,8 @@ func (b *Balancer) group() {
 			key.zone = m.Zone
 		}
 		if p == nil || p.poolKey != key {
-			if p = byKey[key]; p == nil {
+			p = byKey[key]
+			if p == nil {
 				p = b.newPool(key, previous[key])
 				byKey[key] = p
 				b.pools = append(b.pools, p)
@@ -119,7 +120,7 @@ func (b *Balancer) availability(l level) float64 {
 		if b.panicking {
 			usable += p.reachable
 		} else {
-			usable += p.standing
+			usable += p.healthy
 		}
 	}
 	// A priority's degraded backends count against its healthy ones, and the other way round.
@@ -136,12 +137,12 @@ func (b *Balancer) share() {
 	b.stale = false
 	panicked := b.panicking
 	b.panicking = false
-	var standing, listed int
+	var healthy, listed int
 	for _, p := range b.pools {
-		standing, listed = standing+p.standing, listed+len(p.members)
+		healthy, listed = healthy+p.healthy, listed+len(p.members)
 	}
 	// A standby level that can take everything is no reason to panic.
-	b.panicking = float64(standing) < b.config.PanicThreshold*float64(listed) &&
+	b.panicking = float64(healthy) < b.config.PanicThreshold*float64(listed) &&
 		(len(b.levels) == 1 || b.totalAvailability() < 1)
 
 	total, left := min(1, b.totalAvailability()), 1.0
@@ -181,7 +182,8 @@ func (b *Balancer) choosePool(r *Request) *pool {
 	for _, p := range b.pools {
 		if p.share > 0 {
 			chosen = p
-			if point -= p.share; point < 0 {
+			point -= p.share
+			if point < 0 {
 				break
 			}
 		}
@@ -191,7 +193,7 @@ func (b *Balancer) choosePool(r *Request) *pool {
 
 // prepare brings a pool's window and ring up to date.
 func (b *Balancer) prepare(p *pool) {
-	if w := &p.window; w.urgent || w.stale && len(w.seats) <= eagerWindow {
+	if w := &p.window; w.urgent || w.stale && len(w.entries) <= eagerWindow {
 		b.buildWindow(p)
 	}
 	if b.config.Algorithm == Hash && !p.ringCurrent {

@@ -82,11 +82,11 @@ func (b *Balancer) Status(now time.Time) Status {
 			continue
 		}
 		w := &p.window
-		for i := range w.seats {
-			s := &w.seats[i]
-			described := &status.Backends[s.member.index]
-			described.Share = p.share * s.weight / w.total
-			described.Cost = b.cost(w, s) * math.Exp(b.slowness(s.member))
+		for i := range w.entries {
+			e := &w.entries[i]
+			described := &status.Backends[e.member.index]
+			described.Share = p.share * e.weight / w.total
+			described.Cost = b.cost(w, e) * math.Exp(b.slowness(e.member))
 		}
 	}
 	return status
@@ -102,8 +102,8 @@ func (b *Balancer) describe(m *member) BackendStatus {
 		Requests:     m.requests,
 		Failures:     m.failures,
 	}
-	if b.now < m.verdicts.ejectedUntil {
-		status.EjectedUntil = b.epoch.Add(m.verdicts.ejectedUntil)
+	if b.now < m.guards.ejectedUntil {
+		status.EjectedUntil = b.epoch.Add(m.guards.ejectedUntil)
 	}
 	return status
 }

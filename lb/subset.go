@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// A workload of few replicas would need wide arcs to cover the circle. While it is light it
-	// unbalances nothing, so an arc is cut to lightCallerWindows windows, or to
-	// lightCallerSpread backends for each request in flight if that is more.
+	// A workload of few replicas would need wide arcs, and so many connections, to cover the circle.
+	// While it sends little it cannot overload the part that it does cover. So an arc is cut to
+	// lightCallerWindows windows, or to lightCallerSpread backends for each request in flight if that is more.
 	lightCallerWindows = 3
 	lightCallerSpread  = 4
 
@@ -66,7 +66,7 @@ func sortRanked(order []ranked) {
 	}
 }
 
-// subsetting is the rule in use: without a coordinate only rendezvous can work.
+// subsetting is the rule in use: without a replica index only rendezvous can work.
 func (b *Balancer) subsetting() Subsetting {
 	if b.caller.Replicas <= 0 {
 		return Rendezvous
@@ -113,10 +113,10 @@ func (b *Balancer) layCircle(p *pool) *circle {
 	return c
 }
 
-// seatAperture seats the caller's arc and returns how many members' worth of it is unusable.
+// includeAperture adds the caller's arc to the window, and returns how many members' worth of it is unusable.
 // Replica i of n covers u/n of the circle from i/n on, so exactly u arcs cover each point. Lengths are
 // multiplied by n to keep them whole.
-func (b *Balancer) seatAperture(p *pool, size int) (missing float64) {
+func (b *Balancer) includeAperture(p *pool, size int) (missing float64) {
 	c := b.layCircle(p)
 	count, replicas := uint64(len(c.order)), uint64(b.caller.Replicas)
 	length := c.ends[count-1]
@@ -133,19 +133,18 @@ func (b *Balancer) seatAperture(p *pool, size int) (missing float64) {
 	for left > 0 {
 		overlap := min(left, c.ends[i]*replicas-at)
 		coverage := float64(overlap) / float64((c.ends[i]-c.start(i))*replicas)
-		if !b.seat(&p.window, c.order[i].member, coverage) {
-			missing += coverage
-		}
+		missing += coverage - b.include(&p.window, c.order[i].member, coverage)
 		at, left = at+overlap, left-overlap
-		if i++; i == len(c.order) {
+		i++
+		if i == len(c.order) {
 			i, at = 0, 0
 		}
 	}
 	return missing
 }
 
-// seatRound seats the caller's slice of its round's shuffle, and returns how many members it lacks.
-func (b *Balancer) seatRound(p *pool, size int) (missing float64) {
+// includeRound adds the caller's slice of its round's shuffle to the window, and returns how many members it lacks.
+func (b *Balancer) includeRound(p *pool, size int) (missing float64) {
 	count := len(p.members)
 	perRound := count / b.config.Window
 	if p.circle.order == nil {
@@ -155,9 +154,7 @@ func (b *Balancer) seatRound(p *pool, size int) (missing float64) {
 	slice := p.circle.order[slot*count/perRound : (slot+1)*count/perRound]
 	missing = float64(max(size, len(slice)))
 	for _, r := range slice {
-		if b.seat(&p.window, r.member, 1) {
-			missing--
-		}
+		missing -= b.include(&p.window, r.member, 1)
 	}
 	return missing
 }

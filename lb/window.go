@@ -18,38 +18,42 @@ const (
 
 // window is the members of a pool that this caller sends to.
 type window struct {
-	// seats holds the usable members; benched holds those that would have a seat if they were usable.
-	seats   []seat
-	benched []*member
-	total   float64
-	// even says that all seats have one weight.
+	// entries holds the usable members; excluded holds those that would have an entry if they were usable.
+	entries  []entry
+	excluded []*member
+	total    float64
+	// even says that all entries have one weight.
 	even bool
 	// turn is round robin's counter.
 	turn uint64
 
-	// stale says that a member changed state, drifting that weights move with time, and urgent that
-	// the window must be rebuilt before its next use.
-	stale, drifting, urgent bool
+	// stale says that a member has changed state since the window was built.
+	stale bool
+	// drifting says that weights change with time, so the window is rebuilt on each tick.
+	drifting bool
+	// urgent says that the window must be rebuilt before its next use.
+	urgent bool
 }
 
-// seat is one member's stretch of the line from 0 to the window's total.
-type seat struct {
+// entry is a member of a window. Entries lie end to end on a line from 0 to the window's total weight,
+// so a random point on the line is a draw by weight.
+type entry struct {
 	member      *member
 	weight, end float64
 }
 
-func (w *window) seatAt(point float64) int {
+func (w *window) entryAt(point float64) int {
 	if w.even {
-		return min(len(w.seats)-1, int(point/w.seats[0].weight))
+		return min(len(w.entries)-1, int(point/w.entries[0].weight))
 	}
-	return sort.Search(len(w.seats)-1, func(i int) bool { return point < w.seats[i].end })
+	return sort.Search(len(w.entries)-1, func(i int) bool { return point < w.entries[i].end })
 }
 
 func (b *Balancer) windowed() bool { return b.config.Window > 0 && b.config.Algorithm != Hash }
 
 func (b *Balancer) buildWindow(p *pool) {
 	w := &p.window
-	*w = window{seats: w.seats[:0], benched: w.benched[:0], turn: w.turn, even: true}
+	*w = window{entries: w.entries[:0], excluded: w.excluded[:0], turn: w.turn, even: true}
 	b.mark++
 
 	size := max(b.config.Window, b.demand.backends)
@@ -57,62 +61,69 @@ func (b *Balancer) buildWindow(p *pool) {
 	switch {
 	case !b.windowed() || b.config.Window >= len(p.members):
 		for _, m := range p.members {
-			b.seat(w, m, 1)
+			b.include(w, m, 1)
 		}
 	case b.subsetting() == Aperture:
-		missing = b.seatAperture(p, size)
+		missing = b.includeAperture(p, size)
 	case b.subsetting() == Rounds:
-		missing = b.seatRound(p, size)
+		missing = b.includeRound(p, size)
 	default:
 		missing = float64(size)
 	}
-	// Stand-ins come in an order of this caller's own. Taking the next on the circle would have all
-	// the callers of a dead backend fall on the same neighbours.
+	// Substitutes come in an order that is this caller's own. If each caller took the next backend on
+	// the circle, all the callers of a dead backend would move to the same neighbours.
 	if missing > 0 {
 		for _, next := range b.privateOrder(p) {
-			if next.member.mark != b.mark && b.seat(w, next.member, min(1, missing)) {
-				if missing--; missing < 1e-9 {
-					break
-				}
+			if next.member.mark == b.mark {
+				continue
+			}
+			missing -= b.include(w, next.member, min(1, missing))
+			if missing < 1e-9 {
+				break
 			}
 		}
 	}
-	b.weighSeats(w)
+	b.applyWeights(w)
 }
 
-// seat adds the given part of a member to a window, and reports whether it is usable.
-func (b *Balancer) seat(w *window, m *member, coverage float64) bool {
+// include adds the given part of a member to a window. It returns the part that can take requests: all
+// of it, or zero if the member is not usable.
+func (b *Balancer) include(w *window, m *member, coverage float64) float64 {
 	usable := b.usable(m)
-	if m.mark == b.mark {
+	switch {
+	case m.mark == b.mark:
 		m.coverage += coverage
-		return usable
+	case usable:
+		m.mark, m.coverage = b.mark, coverage
+		w.entries = append(w.entries, entry{member: m})
+	default:
+		m.mark, m.coverage = b.mark, coverage
+		w.excluded = append(w.excluded, m)
 	}
-	m.mark, m.coverage = b.mark, coverage
-	if usable {
-		w.seats = append(w.seats, seat{member: m})
-	} else {
-		w.benched = append(w.benched, m)
+	if !usable {
+		return 0
 	}
-	return usable
+	return coverage
 }
 
-func (b *Balancer) weighSeats(w *window) {
+func (b *Balancer) applyWeights(w *window) {
 	var usualCapacity float64
 	if b.config.Algorithm == Weighted {
 		usualCapacity, w.drifting = b.meanCapacity(w), true
 	}
-	for i := range w.seats {
-		s := &w.seats[i]
-		weight, warmth := s.member.weight, b.warmth(s.member)
+	for i := range w.entries {
+		e := &w.entries[i]
+		weight, warmth := e.member.weight, b.warmth(e.member)
 		if usualCapacity > 0 {
-			if weight = s.member.capacity.trusted(b.now); weight == 0 {
+			weight = e.member.capacity.trusted(b.now)
+			if weight == 0 {
 				weight = usualCapacity
 			}
 		}
-		s.weight = weight * warmth * s.member.coverage
-		w.total += s.weight
-		s.end = w.total
-		w.even = w.even && s.weight == w.seats[0].weight
+		e.weight = weight * warmth * e.member.coverage
+		w.total += e.weight
+		e.end = w.total
+		w.even = w.even && e.weight == w.entries[0].weight
 		w.drifting = w.drifting || warmth < 1
 	}
 }
@@ -153,7 +164,7 @@ func (b *Balancer) Window(now time.Time) []int {
 	b.markWindows()
 	var indexes []int
 	for i, m := range b.members {
-		if m.mark == b.mark || m.verdicts.failedCheck {
+		if m.mark == b.mark || m.guards.failedCheck {
 			indexes = append(indexes, i)
 		}
 	}
@@ -164,7 +175,7 @@ func (b *Balancer) Window(now time.Time) []int {
 func (b *Balancer) markWindows() {
 	// The first pool counts even with no share, since it is where traffic will return.
 	inUse := func(i int, p *pool) bool {
-		return p.share > 0 || i < len(b.levels[0]) && p.standing == 0
+		return p.share > 0 || i < len(b.levels[0]) && p.healthy == 0
 	}
 	for i, p := range b.pools {
 		if inUse(i, p) {
@@ -177,10 +188,10 @@ func (b *Balancer) markWindows() {
 		if !inUse(i, p) {
 			continue
 		}
-		for _, s := range p.window.seats {
-			s.member.mark = b.mark
+		for _, e := range p.window.entries {
+			e.member.mark = b.mark
 		}
-		for _, m := range p.window.benched {
+		for _, m := range p.window.excluded {
 			m.mark = b.mark
 		}
 	}

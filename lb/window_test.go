@@ -81,7 +81,7 @@ func TestEachRoundUsesEachBackendOnce(t *testing.T) {
 	}
 }
 
-func TestCallerWithoutCoordinateUsesRendezvous(t *testing.T) {
+func TestCallerWithoutReplicaIndexUsesRendezvous(t *testing.T) {
 	for _, caller := range []lb.Caller{replica(0, 0), replica(7, 3), replica(-1, 3)} {
 		r := newCallerRig(t, 1, defaults(), caller, backends(100))
 		before := r.Window(r.now)

@@ -6,15 +6,15 @@ import (
 )
 
 const (
-	// zoneScoutShare of the requests leave the zone to learn whether the others are faster, but only
-	// when local calls take over zoneScoutAbove: a quicker call gains nothing from the longer trip.
-	zoneScoutShare = 0.01
-	zoneScoutAbove = 10 * time.Millisecond
+	// zoneProbeShare of the requests leave the zone to learn whether the others are faster, but only
+	// when local calls take over zoneProbeAbove: a quicker call gains nothing from the longer trip.
+	zoneProbeShare = 0.01
+	zoneProbeAbove = 10 * time.Millisecond
 	// zoneSlower is the ratio of latencies from which the local zone counts as clearly slower.
 	zoneSlower = 2
 	// zoneFailing is the excess share of failures from which the local zone counts as failing.
 	zoneFailing = 0.2
-	// zoneFloor keeps some requests in an ailing zone, to see it recover.
+	// zoneFloor keeps some requests in a slow or failing zone, to notice when it recovers.
 	zoneFloor     = 0.05
 	zoneMemory    = 32
 	zoneMinSample = 8
@@ -35,12 +35,12 @@ func (b *Balancer) zoneSideOf(m *member) *zoneSide {
 	return &b.zones.remote
 }
 
-// loyalty is the part of its requests that the local zone keeps, judged by its replies.
-func (z *zoneRecord) loyalty() float64 {
+// localShare is the part of its requests that the local zone keeps, judged by its replies.
+func (z *zoneRecord) localShare() float64 {
 	keep := 1.0
 	local, remote := &z.local.logLatency, &z.remote.logLatency
-	if local.samples >= zoneMinSample && local.mean > math.Log(float64(zoneScoutAbove+latencyPadding)) {
-		keep -= zoneScoutShare
+	if local.samples >= zoneMinSample && local.mean > math.Log(float64(zoneProbeAbove+latencyPadding)) {
+		keep -= zoneProbeShare
 		if ratio := math.Exp(local.mean - remote.mean); remote.samples >= zoneMinSample && ratio > zoneSlower {
 			keep = 1 / (ratio - zoneSlower + 1)
 		}
@@ -74,7 +74,7 @@ func (b *Balancer) shareZones(l level, share float64) {
 	var stay float64
 	if local != nil {
 		usable := b.usableWeight(local)
-		stay = min(1, usable/total/b.callerShare(l, local), overprovisioning*usable/local.weight) * b.zones.loyalty()
+		stay = min(1, usable/total/b.callerShare(l, local), overprovisioning*usable/local.weight) * b.zones.localShare()
 		if usable == total {
 			stay = 1
 		}
@@ -108,7 +108,7 @@ func (b *Balancer) usableWeight(p *pool) float64 {
 	if b.panicking {
 		return p.weight * float64(p.reachable) / float64(len(p.members))
 	}
-	return p.standingWeight
+	return p.healthyWeight
 }
 
 func (b *Balancer) spareShare(l level, p *pool, total float64) float64 {

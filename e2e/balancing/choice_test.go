@@ -145,13 +145,13 @@ func TestBusyBackendHandsRequestsBackAndEachRunsOnce(t *testing.T) {
 		}
 	})
 	// A second caller, which heeds no load, makes queues that the first cannot know of.
-	crowd := s.lab.Pod(harness.PodSpec{Name: "crowd", Annotations: policy{"balancer": "random"}})
+	other := s.lab.Pod(harness.PodSpec{Name: "other", Annotations: policy{"balancer": "random"}})
 	// The first run goes on until it has seen enough, and the second is as long.
 	const enough = 20
 	limit := 2000
 	s.needs(nil, "hand-back", "auto", "off", func(p policy) error {
 		web, before := s.web(p), s.requests()
-		others := harness.StartLoad(t, 10, crowd.HTTP1Caller(web.URL("/echo")))
+		others := harness.StartLoad(t, 10, other.HTTP1Caller(web.URL("/echo")))
 		ours := harness.StartLoad(t, 2, func(ctx context.Context) (string, error) {
 			got, err := s.send(ctx, "POST", web.URL("/echo"), nil)
 			if err == nil && got.status != http.StatusOK {

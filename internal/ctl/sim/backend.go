@@ -9,7 +9,7 @@ import (
 type backendKind uint8
 
 const (
-	sound backendKind = iota
+	healthy backendKind = iota
 	slow
 	dead
 	failing
@@ -45,7 +45,8 @@ func (w *world) receive(r *request) {
 		w.startWork(r)
 	default:
 		b.inFlight++
-		if r.next = nil; b.first == nil {
+		r.next = nil
+		if b.first == nil {
 			b.first = r
 		} else {
 			b.last.next = r
@@ -63,7 +64,7 @@ func (w *world) startWork(r *request) {
 	default:
 		r.serviceTime = r.work
 	}
-	w.agenda.push(event{w.now + r.serviceTime, workEnds, r})
+	w.events.push(event{w.now + r.serviceTime, workEnds, r})
 }
 
 func (w *world) finishWork(r *request) {
@@ -96,5 +97,5 @@ func (w *world) finishWork(r *request) {
 
 func (w *world) reply(r *request, outcome lb.Outcome) {
 	r.outcome, r.load = outcome, w.backends[r.backend].inFlight
-	w.agenda.push(event{w.now + w.fleet.RoundTrip/2, replyArrives, r})
+	w.events.push(event{w.now + w.fleet.RoundTrip/2, replyArrives, r})
 }

@@ -47,7 +47,8 @@ func Compare(ctx context.Context, fleet Fleet, rules []Rule, first uint64, seeds
 		})
 		for n := range seeds {
 			group.Go(func() (err error) {
-				if err = ctx.Err(); err == nil {
+				err = ctx.Err()
+				if err == nil {
 					row.Results[n], err = Run(ctx, fleet, rule, first+uint64(n))
 				}
 				return err

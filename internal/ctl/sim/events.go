@@ -17,23 +17,23 @@ type event struct {
 	request *request
 }
 
-// agenda is a heap of events, earliest first. container/heap would allocate for each one.
-type agenda []event
+// eventQueue is a heap of events, earliest first. container/heap would allocate for each one.
+type eventQueue []event
 
-func (a *agenda) push(e event) {
-	heap := append(*a, e)
+func (q *eventQueue) push(e event) {
+	heap := append(*q, e)
 	i := len(heap) - 1
 	for ; i > 0 && e.at < heap[(i-1)/2].at; i = (i - 1) / 2 {
 		heap[i] = heap[(i-1)/2]
 	}
-	heap[i], *a = e, heap
+	heap[i], *q = e, heap
 }
 
-func (a *agenda) pop() event {
-	heap := *a
+func (q *eventQueue) pop() event {
+	heap := *q
 	first, last := heap[0], heap[len(heap)-1]
 	heap = heap[:len(heap)-1]
-	*a = heap
+	*q = heap
 	if len(heap) == 0 {
 		return first
 	}

@@ -93,11 +93,13 @@ func (q *prequal) pick(*peer) int {
 	chosen := &q.pool[best]
 	backend := chosen.backend
 	chosen.load++
-	if chosen.uses--; chosen.uses <= 0 {
+	chosen.uses--
+	if chosen.uses <= 0 {
 		q.pool = slices.Delete(q.pool, best, best+1)
 	}
 	drop := 0
-	if q.removeOldest = !q.removeOldest; !q.removeOldest {
+	q.removeOldest = !q.removeOldest
+	if !q.removeOldest {
 		drop = slices.Index(q.pool, slices.MaxFunc(q.pool, order))
 	}
 	q.pool = slices.Delete(q.pool, drop, drop+1)

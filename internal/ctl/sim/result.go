@@ -43,7 +43,8 @@ func (r *Result) Latency(quantile float64) time.Duration {
 	}
 	left := int(math.Ceil(quantile * float64(total)))
 	for bucket, n := range r.latencies {
-		if left -= n; left <= 0 && n > 0 {
+		left -= n
+		if left <= 0 && n > 0 {
 			return time.Duration(math.Exp((float64(bucket) + 0.5) / bucketsPerE))
 		}
 	}
@@ -103,7 +104,7 @@ func (w *world) result() Result {
 	if succeeded := t.requests - t.failed; succeeded > 0 {
 		mean := float64(succeeded) / float64(w.fleet.Backends-w.fleet.Dead-w.fleet.Failing)
 		for i, n := range t.served {
-			if kind := w.backends[i].kind; kind == sound || kind == slow {
+			if kind := w.backends[i].kind; kind == healthy || kind == slow {
 				result.Load = append(result.Load, float64(n)/mean)
 			}
 		}

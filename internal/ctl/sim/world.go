@@ -44,7 +44,7 @@ type request struct {
 
 	resends, retries int
 	picks            []lb.Pick
-	// next links a backend's queue, or the spare requests.
+	// next links a backend's queue, or the free list.
 	next *request
 }
 
@@ -61,14 +61,14 @@ type world struct {
 	fleet    Fleet
 	seed     uint64
 	now      time.Duration
-	agenda   agenda
+	events   eventQueue
 	traffic  *rand.Rand
 	backends []backend
 	callers  []chooser
 	// onWorkEnd, if set, is told of each request that a backend has just served.
 	onWorkEnd func(r *request)
 
-	spare   *request
+	free    *request
 	backlog int
 	tally   tally
 }
@@ -104,15 +104,17 @@ func Run(ctx context.Context, fleet Fleet, rule Rule, seed uint64) (Result, erro
 		w.callers = append(w.callers, newChooser(i, w.random(firstCallerStream+i)))
 	}
 	w.scheduleRequest()
-	for started := 0; len(w.agenda) > 0; {
-		e := w.agenda.pop()
+	for started := 0; len(w.events) > 0; {
+		e := w.events.pop()
 		w.now = e.at
 		switch e.kind {
 		case requestStarts:
-			if started++; started%checkEvery == 0 && ctx.Err() != nil {
+			started++
+			if started%checkEvery == 0 && ctx.Err() != nil {
 				return Result{}, ctx.Err()
 			}
-			if w.backlog++; w.backlog > maxBacklog {
+			w.backlog++
+			if w.backlog > maxBacklog {
 				return Result{}, fmt.Errorf("%s: over %d requests are waiting after %v; lower the load or shorten the run",
 					rule.Name, maxBacklog, w.now.Round(time.Second))
 			}
@@ -123,7 +125,7 @@ func Run(ctx context.Context, fleet Fleet, rule Rule, seed uint64) (Result, erro
 		case workEnds:
 			w.finishWork(e.request)
 		case replyArrives:
-			w.hear(e.request)
+			w.receiveReply(e.request)
 		}
 	}
 	return w.result(), nil
@@ -135,11 +137,11 @@ func (w *world) scheduleRequest() {
 	if at >= f.Warmup+f.Duration {
 		return
 	}
-	r := w.spare
+	r := w.free
 	if r == nil {
 		r = new(request)
 	}
-	w.spare = r.next
+	w.free = r.next
 	extra := f.BusyCaller - 1
 	*r = request{
 		caller:    min(f.Callers-1, int(max(0, w.traffic.Float64()*(float64(f.Callers)+extra)-extra))),
@@ -148,21 +150,22 @@ func (w *world) scheduleRequest() {
 		startedAt: at,
 		picks:     r.picks[:0],
 	}
-	w.agenda.push(event{at, requestStarts, r})
+	w.events.push(event{at, requestStarts, r})
 }
 
 func (w *world) send(r *request) {
 	r.busyAbove, r.sentAt = -1, w.now
 	var found bool
-	if r.backend, found = w.callers[r.caller].choose(r); !found {
+	r.backend, found = w.callers[r.caller].choose(r)
+	if !found {
 		r.outcome = lb.Unreachable
 		w.end(r)
 		return
 	}
-	w.agenda.push(event{w.now + w.fleet.RoundTrip/2, attemptArrives, r})
+	w.events.push(event{w.now + w.fleet.RoundTrip/2, attemptArrives, r})
 }
 
-func (w *world) hear(r *request) {
+func (w *world) receiveReply(r *request) {
 	if w.measures(r) {
 		w.tally.addAttempt(r, w.backends[r.backend].kind)
 	}
@@ -184,7 +187,7 @@ func (w *world) end(r *request) {
 		w.tally.addRequest(r, w.now-r.startedAt)
 	}
 	w.backlog--
-	r.next, w.spare = w.spare, r
+	r.next, w.free = w.free, r
 }
 
 func (w *world) measures(r *request) bool { return r.startedAt >= w.fleet.Warmup }
