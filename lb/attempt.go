@@ -22,6 +22,10 @@ const (
 	Unreachable
 	HandedBackBusy
 	HandedBackDraining
+	// Overloaded is a request that the backend turned away, or handed back, because it has all the work
+	// that it can do. The backend is avoided for a moment. It is not blamed, and the quick answer does not
+	// count as its latency.
+	Overloaded
 )
 
 // attempt holds what Replied learns until Done says whether it counts. Attempts are recycled.
@@ -145,6 +149,9 @@ func (b *Balancer) Done(now time.Time, pick Pick, outcome Outcome) {
 		b.review(m)
 	case HandedBackBusy:
 		b.handBack.returned(b.now, a)
+	case Overloaded:
+		m.refusedUntil = b.now + refusalTrust
+		b.congestion.refusedUntil = m.refusedUntil
 	case Cancelled:
 	}
 	if pick.BusyAbove >= 0 {
@@ -164,6 +171,7 @@ func (b *Balancer) learn(m *member, a *attempt, failed bool) {
 	zone.outcomes.add(failed, zoneMemory)
 	if !failed && a.replied {
 		logLatency, deviation := b.latency.add(a.latency)
+		b.congestion.addLatency(b.now, logLatency, &b.latency.log)
 		b.recordLatency(&m.record, a.startedAt, deviation)
 		m.logLatency.add(logLatency, shownLatencyMemory)
 		zone.logLatency.add(logLatency, zoneMemory)

@@ -54,6 +54,7 @@ type Balancer struct {
 	outcomes     tally
 	zones        zoneRecord
 	handBack     handBack
+	congestion   congestion
 	retries      retryBudget
 	freeAttempts *attempt
 }

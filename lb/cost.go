@@ -236,6 +236,10 @@ func (b *Balancer) cost(w *window, e *entry) float64 {
 		// A member that fails fast has nothing in flight, which must not make it look idle.
 		return (1 + max(load, others+b.ownLoad(w))) * (1 + errorPenalty*errors*errors*errors)
 	}
+	if b.now < m.refusedUntil {
+		// Nor must one that turns requests away.
+		return (1 + max(load, others+b.ownLoad(w))) * b.refusalPenalty(m)
+	}
 	return 1 + load
 }
 

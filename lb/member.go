@@ -46,9 +46,11 @@ type member struct {
 	logLatency average
 	record     record
 	silence    silence
-	report     loadReport
-	capacity   capacity
-	occupancy  occupancy
+	// refusedUntil is refusalTrust after the last Overloaded outcome.
+	refusedUntil time.Duration
+	report       loadReport
+	capacity     capacity
+	occupancy    occupancy
 }
 
 // healthy reports whether no guard holds the member out of use.
