@@ -82,7 +82,8 @@ var errNoCertificateYet = errors.New("no certificate yet")
 func (s *snapshot) usable(now time.Time) error {
 	problem := errNoCertificateYet
 	if s.certificate != nil {
-		if problem = cmp.Or(checkPeriod(s.chain[0], now), s.untrusted); problem == nil {
+		problem = cmp.Or(checkPeriod(s.chain[0], now), s.untrusted)
+		if problem == nil {
 			return nil
 		}
 	}
@@ -132,7 +133,7 @@ func (c *Credentials) update(change func(*snapshot)) {
 	}
 }
 
-// leadsToRoots leaves the leaf's own validity period to usable, which is asked as time passes.
+// leadsToRoots checks the chain but not the leaf's validity period. usable checks that, each time it is called.
 func leadsToRoots(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) error {
 	if leaf := chain[0]; now.Before(leaf.NotBefore) {
 		now = leaf.NotBefore
@@ -182,7 +183,8 @@ func (c *Credentials) report(err error) {
 		c.options.Log.Warn("cannot get a certificate", zap.Stringer("source", c.source), zap.Error(err))
 	}
 	c.update(func(s *snapshot) {
-		if s.sourceError = err; err != nil {
+		s.sourceError = err
+		if err != nil {
 			s.failures++
 		}
 	})

@@ -31,7 +31,8 @@ func (dir folderSource) run(ctx context.Context, c *Credentials) {
 		}
 		// An issuer that does not backdate may be ahead of this node's clock. Follow offers the renewal again.
 		if err := checkPeriod(pair.Chain[0], time.Now()); err != nil {
-			if c.update(func(s *snapshot) { s.setRoots(roots) }); c.Ready() == nil {
+			c.update(func(s *snapshot) { s.setRoots(roots) })
+			if c.Ready() == nil {
 				return fmt.Errorf("%s: %w", path(pki.ChainName), err)
 			}
 		}

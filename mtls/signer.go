@@ -22,10 +22,10 @@ const (
 	// signTimeout bounds one request, so that a stalled authority is asked again.
 	signTimeout = 10 * time.Second
 	// A failed request is repeated after a delay that doubles from firstRetry. It stays below urgentRetry
-	// while the pod has no usable certificate, and below patientRetry while it has.
+	// while the pod has no usable certificate, and below relaxedRetry while it has.
 	firstRetry   = 100 * time.Millisecond
 	urgentRetry  = 2 * time.Second
-	patientRetry = time.Minute
+	relaxedRetry = time.Minute
 	// clockCheck bounds a wait for renewal, since timers stand still while a machine is suspended.
 	clockCheck = time.Minute
 )
@@ -67,7 +67,7 @@ func (s *signerSource) run(ctx context.Context, c *Credentials) {
 		case <-rootsChanged:
 			rotating.rootsChanged(c.current.Load().roots, time.Now())
 			if c.Ready() == nil {
-				s.hasten(c, &rotating)
+				s.renewEarly(c, &rotating)
 				continue
 			}
 		case <-time.After(wait):
@@ -81,7 +81,7 @@ func (s *signerSource) run(ctx context.Context, c *Credentials) {
 		}
 		if err == nil {
 			retry = 0
-			s.hasten(c, &rotating)
+			s.renewEarly(c, &rotating)
 			continue
 		}
 		retry = min(max(2*retry, firstRetry), c.current.Load().longestRetry(time.Now()))
@@ -90,14 +90,14 @@ func (s *signerSource) run(ctx context.Context, c *Credentials) {
 	}
 }
 
-// hasten brings the next renewal forward while a rotation is under way.
-func (s *signerSource) hasten(c *Credentials, rotating *rotation) {
+// renewEarly brings the next renewal forward while a rotation is under way.
+func (s *signerSource) renewEarly(c *Credentials, rotating *rotation) {
 	now, current := time.Now(), c.current.Load()
-	patience, hurried := rotating.patience(current.chain[0], now)
-	if !hurried {
+	interval, underWay := rotating.renewWithin(current.chain[0], now)
+	if !underWay {
 		return
 	}
-	if soon := now.Add(s.between(patience/2, patience)); soon.Before(current.renewAt) {
+	if soon := now.Add(s.between(interval/2, interval)); soon.Before(current.renewAt) {
 		c.update(func(next *snapshot) { next.renewAt = soon })
 	}
 }
@@ -107,7 +107,7 @@ func (s *snapshot) longestRetry(now time.Time) time.Duration {
 	if s.usable(now) != nil {
 		return urgentRetry
 	}
-	return min(max(s.chain[0].NotAfter.Sub(now)/8, firstRetry), patientRetry)
+	return min(max(s.chain[0].NotAfter.Sub(now)/8, firstRetry), relaxedRetry)
 }
 
 func (s *signerSource) between(least, most time.Duration) time.Duration {

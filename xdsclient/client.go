@@ -31,9 +31,9 @@ import (
 // CSDSPath is the prefix of the gRPC methods that the handler from Client.CSDS serves.
 const CSDSPath = csds.Path
 
-// patience is the silence after which a server is probed, and the time that it then has to answer. Less would
-// have a fleet give up on a server that is only busy.
-const patience = 10 * time.Second
+// probeAfter is how long a server may be silent before it is probed, and also the time that it has to answer.
+// With a shorter time, every sidecar would drop a server that is only busy.
+const probeAfter = 10 * time.Second
 
 // Options configures a Client. Exactly one of Address and Bootstrap must be set.
 type Options struct {
@@ -74,16 +74,16 @@ type Client struct {
 }
 
 // New checks the options and reads the bootstrap file. Nothing is dialled until Run.
-func New(options Options) (*Client, error) { return newClient(options, patience) }
+func New(options Options) (*Client, error) { return newClient(options, probeAfter) }
 
-func newClient(options Options, patience time.Duration) (*Client, error) {
+func newClient(options Options, probeAfter time.Duration) (*Client, error) {
 	if options.Log == nil {
 		options.Log = zap.NewNop()
 	}
 	c := &Client{options: ads.Options{
-		Store:    store.Options{Log: options.Log, Decoder: &resource.Decoder{Random: rand.Float64}},
-		Random:   rand.Float64,
-		Patience: patience,
+		Store:      store.Options{Log: options.Log, Decoder: &resource.Decoder{Random: rand.Float64}},
+		Random:     rand.Float64,
+		ProbeAfter: probeAfter,
 	}}
 	switch {
 	case (options.Address == "") == (options.Bootstrap == ""):

@@ -70,12 +70,12 @@ func writeFile(t *testing.T, content string) string {
 
 func start(t *testing.T, bootstrap string) *running {
 	t.Helper()
-	return startWith(t, Options{Bootstrap: writeFile(t, bootstrap), Pod: "shop/caller", Version: "1.2.3"}, patience)
+	return startWith(t, Options{Bootstrap: writeFile(t, bootstrap), Pod: "shop/caller", Version: "1.2.3"}, probeAfter)
 }
 
-func startWith(t *testing.T, options Options, patience time.Duration) *running {
+func startWith(t *testing.T, options Options, probeAfter time.Duration) *running {
 	t.Helper()
-	client, err := newClient(options, patience)
+	client, err := newClient(options, probeAfter)
 	if err != nil {
 		t.Fatal(err)
 	}

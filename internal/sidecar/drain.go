@@ -16,8 +16,8 @@ import (
 
 const (
 	// drainSocket is abstract: it belongs to the pod's network namespace and needs no writable folder.
-	// It is no HTTP route because the kernel vouches for the caller here, and an application that can
-	// be made to fetch a URL must not be able to take its pod out of service.
+	// It is not an HTTP route, because an application that can be tricked into fetching a URL must not be able
+	// to take its pod out of service. On a Unix socket the kernel says which user is calling.
 	drainSocket = "@outrigger-drain"
 	drainReply  = "draining\n"
 

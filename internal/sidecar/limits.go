@@ -50,7 +50,7 @@ func readLimits() limits {
 // bufferBudget is zero, for the data path's default, when there is no memory limit.
 func (l limits) bufferBudget() int64 { return l.memory / 100 * bufferPercent }
 
-// leaveToKernel has the heap make room for sockets' buffers, which count against the same container.
+// leaveToKernel lowers the heap's limit by the size of the sockets' buffers, which count against the same container.
 func (l limits) leaveToKernel(bytes int64) {
 	if l.memory > 0 {
 		debug.SetMemoryLimit(l.memory - min(bytes, l.bufferBudget()))

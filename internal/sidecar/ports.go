@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// maxPortConnections keeps visitors to one port from taking the descriptors that traffic needs.
+	// maxPortConnections keeps the clients of one port from taking the descriptors that traffic needs.
 	maxPortConnections = 512
 	maxPortHeadBytes   = 32 << 10
 	portHeadTimeout    = 10 * time.Second
@@ -58,7 +58,8 @@ func (p *ports) open() (err error) {
 	if listener, err := net.Listen("tcp6", net.JoinHostPort("::1", adminPort)); err == nil {
 		p.admin = append(p.admin, listener)
 	}
-	if p.health, err = net.Listen("tcp", ":"+strconv.Itoa(intercept.HealthPort)); err != nil {
+	p.health, err = net.Listen("tcp", ":"+strconv.Itoa(intercept.HealthPort))
+	if err != nil {
 		return err
 	}
 	p.drain, err = listenForDrain(drainSocket)
@@ -117,7 +118,7 @@ func (s *sidecar) healthServer(scrape http.Handler) *http.Server {
 func (s *sidecar) serveHTTP(ctx context.Context, server *http.Server, listeners ...net.Listener) error {
 	server.ReadHeaderTimeout, server.IdleTimeout, server.MaxHeaderBytes = portHeadTimeout, portIdleTimeout, maxPortHeadBytes
 	server.ErrorLog, _ = zap.NewStdLogAt(s.log.Named("http"), zapcore.WarnLevel) // It fails only for an unknown level.
-	server.ConnState = (&crowd{limit: maxPortConnections}).track
+	server.ConnState = (&connLimiter{limit: maxPortConnections}).track
 	group, ctx := errgroup.WithContext(ctx)
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	for _, listener := range listeners {

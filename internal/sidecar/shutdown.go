@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// lastCallsTimeout bounds the wait where waiting longer is of no use: for TCP connections, which need
-	// never end, and for anything after a drain, since a pod's SIGTERM comes when the application has gone.
+	// lastCallsTimeout is the short wait that applies in two cases. TCP connections may never end by themselves.
+	// And after a drain, SIGTERM means that the application has already exited, so nothing open can finish.
 	lastCallsTimeout = 500 * time.Millisecond
 	shutdownPoll     = 20 * time.Millisecond
 )

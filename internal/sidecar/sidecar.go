@@ -77,7 +77,8 @@ func (s *sidecar) assemble() error {
 		return fmt.Errorf("--log-level: %w", err)
 	}
 	s.level.SetLevel(level)
-	if s.probes, err = probe.Parse(c.probes); err != nil {
+	s.probes, err = probe.Parse(c.probes)
+	if err != nil {
 		return fmt.Errorf("--probes: %w", err)
 	}
 	if err := checkMark(c.socketMark); err != nil {
@@ -90,7 +91,8 @@ func (s *sidecar) assemble() error {
 	if c.xds != "" {
 		discovery.DialOptions = c.controller.DialOptions()
 	}
-	if s.discovery, err = xdsclient.New(discovery); err != nil {
+	s.discovery, err = xdsclient.New(discovery)
+	if err != nil {
 		return err
 	}
 	s.observer = &observer{
@@ -112,7 +114,8 @@ func (s *sidecar) assemble() error {
 		s.credentials = mtls.New(source, mtls.Options{Log: s.log.Named("mtls"), OnRootsChange: func() { s.proxy.RootsChanged() }})
 		options.Credentials = s.credentials
 	}
-	if s.proxy, err = dataplane.New(options); err != nil {
+	s.proxy, err = dataplane.New(options)
+	if err != nil {
 		return err
 	}
 	s.sink = &sink{

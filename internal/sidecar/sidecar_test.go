@@ -120,29 +120,29 @@ func TestTheDrainHookReachesTheSidecarOrSaysThatThereIsNone(t *testing.T) {
 	}
 }
 
-func TestIdleVisitorsCannotKeepAProbeOut(t *testing.T) {
+func TestIdleConnectionsCannotKeepAProbeOut(t *testing.T) {
 	const limit = 4
 	server := httptest.NewUnstartedServer(http.NotFoundHandler())
-	server.Config.ConnState = (&crowd{limit: limit}).track
+	server.Config.ConnState = (&connLimiter{limit: limit}).track
 	server.Start()
 	defer server.Close()
-	var visitors []net.Conn
+	var idle []net.Conn
 	for range limit {
 		conn, err := net.Dial("tcp", server.Listener.Addr().String())
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer conn.Close()
-		visitors = append(visitors, conn)
+		idle = append(idle, conn)
 	}
 	reply, err := server.Client().Get(server.URL)
 	if err != nil {
 		t.Fatal(err)
 	}
 	reply.Body.Close()
-	visitors[0].SetDeadline(time.Now().Add(time.Minute))
-	if _, err := visitors[0].Read(make([]byte, 1)); err != io.EOF {
-		t.Errorf("the oldest visitor: %v", err)
+	idle[0].SetDeadline(time.Now().Add(time.Minute))
+	if _, err := idle[0].Read(make([]byte, 1)); err != io.EOF {
+		t.Errorf("the oldest connection: %v", err)
 	}
 }
 
@@ -150,7 +150,7 @@ func TestOneHostsUnfinishedRequestsCannotKeepAProbeOut(t *testing.T) {
 	const limit = 4
 	begun := make(chan struct{}, limit+1)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { begun <- struct{}{} }))
-	server.Config.ConnState = (&crowd{limit: limit}).track
+	server.Config.ConnState = (&connLimiter{limit: limit}).track
 	server.Start()
 	defer server.Close()
 	neighbour := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}

@@ -142,7 +142,8 @@ var annotationKey = regexp.MustCompile(`^[\w./-]+$`)
 func parseAnnotations(text string) (policy.Annotations, error) {
 	all := map[string]string{}
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		key, value, ok := strings.Cut(line, "=")

@@ -54,8 +54,8 @@ func (c *redirectCheck) problem() string {
 	return "not tested yet"
 }
 
-// blockers returns what keeps the sidecar from being ready. A drain is not among them: a terminating
-// pod that stays ready is its callers' last resort.
+// blockers returns what keeps the sidecar from being ready. A drain does not: callers that have no
+// other backend can use a terminating pod only while it stays ready.
 func (s *sidecar) blockers() []string {
 	var blockers []string
 	add := func(name, problem string) {

@@ -89,7 +89,8 @@ func (c *controllerCheck) roots() (*x509.CertPool, error) {
 	text, err := follow.ReadFile(c.config.CAFile)
 	if err == nil {
 		var roots []*x509.Certificate
-		if roots, err = pki.ParseCertificates(text); err == nil {
+		roots, err = pki.ParseCertificates(text)
+		if err == nil {
 			c.lastGood.Store(pki.Pool(roots))
 		}
 	}

@@ -43,8 +43,8 @@ type Options struct {
 	Reporter *loadreport.Reporter
 	// Random returns a number in [0, 1), for any goroutine.
 	Random func() float64
-	// Patience is how long a server may be silent before it is probed, and then again before it is given up.
-	Patience time.Duration
+	// ProbeAfter is how long a server may be silent before it is probed, and then again before it is given up.
+	ProbeAfter time.Duration
 }
 
 // Client is the one goroutine that owns the stream and the store, and the ways to talk to it.
@@ -120,7 +120,7 @@ func (c *Client) Run(ctx context.Context, sink Sink) {
 		switch {
 		case errors.As(err, &back):
 			index = back.index
-		// As in gRFC A71, a cache that lacks nothing beats what a fallback server would say.
+		// As in gRFC A71, fall back to the next server only if something is wanted that is not cached.
 		case !answered && index+1 < len(c.options.Servers) && (c.summary.Waiting || index < lastToAnswer):
 			index++
 		default:

@@ -47,7 +47,7 @@ func runAgainst(t *testing.T, duration time.Duration, handler grpc.StreamHandler
 	client := New(Options{
 		Store: store.Options{Log: zap.NewNop(), Decoder: &resource.Decoder{}, Self: &mesh.Self{}}, Node: node,
 		Servers: []Server{{Conn: conn}}, Reporter: loadreport.NewReporter(zap.NewNop(), node, longest),
-		Random: longest, Patience: 10 * time.Second,
+		Random: longest, ProbeAfter: 10 * time.Second,
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), duration)
 	defer cancel()

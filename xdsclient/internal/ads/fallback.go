@@ -19,16 +19,16 @@ type preferredIsBack struct{ index int }
 
 func (preferredIsBack) Error() string { return "a preferred server answers again" }
 
-// lookout keeps trying the servers that are preferred to the one in use.
-type lookout struct {
+// failback keeps trying the servers that are preferred to the one in use.
+type failback struct {
 	back   chan preferredIsBack
 	cancel context.CancelFunc
 	group  sync.WaitGroup
 }
 
-func (c *Client) lookOut(ctx context.Context, inUse int) *lookout {
+func (c *Client) startFailback(ctx context.Context, inUse int) *failback {
 	ctx, cancel := context.WithCancel(ctx)
-	l := &lookout{back: make(chan preferredIsBack, inUse), cancel: cancel}
+	l := &failback{back: make(chan preferredIsBack, inUse), cancel: cancel}
 	for index, server := range c.options.Servers[:inUse] {
 		l.group.Go(func() {
 			for backoff := (transport.Backoff{Random: c.options.Random}); backoff.Wait(ctx); {
@@ -44,7 +44,7 @@ func (c *Client) lookOut(ctx context.Context, inUse int) *lookout {
 	return l
 }
 
-func (l *lookout) close() {
+func (l *failback) close() {
 	l.cancel()
 	l.group.Wait()
 }
@@ -57,7 +57,7 @@ func (c *Client) try(ctx context.Context, server Server) error {
 	}
 	s := openStream(ctx, server.Conn, server.Delta)
 	defer s.close()
-	timeout := time.After(2 * c.options.Patience)
+	timeout := time.After(2 * c.options.ProbeAfter)
 	for requests := s.requests; ; requests = nil {
 		select {
 		case requests <- request:

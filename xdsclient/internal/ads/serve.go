@@ -10,14 +10,14 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// progressBytes is more than a server's pings and window updates come to. While that much keeps arriving,
-// a large response is on its way and the probe's answer is behind it.
+// progressBytes is more than a server's pings and window updates add up to. If that much arrives after a probe,
+// the server is sending a large response and the probe's answer is queued behind it.
 const progressBytes = 4 << 10
 
 var errStalled = errors.New("the server stopped answering")
 
-// exchange is one stream's life.
-type exchange struct {
+// streamRun is the state of one stream, from when it is opened until it ends.
+type streamRun struct {
 	*Client
 	index   int
 	server  *Server
@@ -42,16 +42,16 @@ type exchange struct {
 // serve runs one stream to its end, and reports whether the server sent a response on it.
 func (c *Client) serve(ctx context.Context, index int) (answered bool, err error) {
 	server := &c.options.Servers[index]
-	x := &exchange{
+	x := &streamRun{
 		Client: c, index: index, server: server,
 		stream:   openStream(ctx, server.Conn, server.Delta),
 		session:  &session{store: c.store, rules: server.Rules, delta: server.Delta, accepted: &c.accepted, node: c.options.Node},
-		deadline: time.Now().Add(2 * c.options.Patience), probing: true, receivedAtProbe: server.Conn.Received(),
+		deadline: time.Now().Add(2 * c.options.ProbeAfter), probing: true, receivedAtProbe: server.Conn.Received(),
 	}
 	x.opening = x.stream.opened
-	lookout := c.lookOut(ctx, index)
-	err = x.run(ctx, lookout.back)
-	lookout.close()
+	failback := c.startFailback(ctx, index)
+	err = x.run(ctx, failback.back)
+	failback.close()
 	x.stream.close()
 	if errors.Is(err, errStalled) {
 		server.Conn.Cut()
@@ -64,7 +64,7 @@ func (c *Client) serve(ctx context.Context, index int) (answered bool, err error
 	return x.answered, err
 }
 
-func (x *exchange) run(ctx context.Context, back <-chan preferredIsBack) error {
+func (x *streamRun) run(ctx context.Context, back <-chan preferredIsBack) error {
 	for {
 		now := time.Now()
 		x.settle(now)
@@ -74,7 +74,7 @@ func (x *exchange) run(ctx context.Context, back <-chan preferredIsBack) error {
 		if x.request == nil && x.opening == nil {
 			x.request, x.queued = x.session.next(now), now
 		}
-		requests, responses, due := x.stream.requests, x.stream.responses, x.queued.Add(2*x.options.Patience)
+		requests, responses, due := x.stream.requests, x.stream.responses, x.queued.Add(2*x.options.ProbeAfter)
 		if x.request == nil {
 			requests, due = nil, x.session.due()
 		}
@@ -103,24 +103,24 @@ func (x *exchange) run(ctx context.Context, back <-chan preferredIsBack) error {
 	}
 }
 
-func (x *exchange) opened() {
+func (x *streamRun) opened() {
 	x.opening = nil
 	if x.index != x.source {
 		x.source = x.index
 		x.forgetVersions()
 	}
-	// A server with no news for a returning client says nothing, so ask soon. Another's server is given
-	// a moment to refuse the stream first, since its health check says nothing of that.
+	// A server that has no changes for a returning client sends nothing, so probe it soon. A third-party server
+	// first gets a moment to refuse the stream, because its health check would pass even if it did.
 	x.deadline, x.probing = time.Now(), false
 	if !x.isController() {
-		x.deadline = x.deadline.Add(x.options.Patience / 10)
+		x.deadline = x.deadline.Add(x.options.ProbeAfter / 10)
 	}
 	x.report(func(s *Status) { s.Server, s.Streams = x.server.Name, s.Streams+1 })
 }
 
-func (x *exchange) checkSilence(now time.Time) error {
-	if x.request != nil && now.Sub(x.queued) >= 2*x.options.Patience {
-		return fmt.Errorf("%w: it has read no request for %v", errStalled, 2*x.options.Patience)
+func (x *streamRun) checkSilence(now time.Time) error {
+	if x.request != nil && now.Sub(x.queued) >= 2*x.options.ProbeAfter {
+		return fmt.Errorf("%w: it has read no request for %v", errStalled, 2*x.options.ProbeAfter)
 	}
 	if now.Before(x.deadline) {
 		return nil
@@ -128,18 +128,18 @@ func (x *exchange) checkSilence(now time.Time) error {
 	received := x.server.Conn.Received()
 	switch {
 	case x.probing && received-x.receivedAtProbe < progressBytes:
-		return fmt.Errorf("%w: a probe got no reply in %v", errStalled, x.options.Patience)
+		return fmt.Errorf("%w: a probe got no reply in %v", errStalled, x.options.ProbeAfter)
 	case x.probing:
 	case x.isController():
 		x.session.probeDue = true
 	default:
 		signal(x.stream.checks)
 	}
-	x.deadline, x.probing, x.receivedAtProbe = now.Add(x.options.Patience), true, received
+	x.deadline, x.probing, x.receivedAtProbe = now.Add(x.options.ProbeAfter), true, received
 	return nil
 }
 
-func (x *exchange) receive(response proto.Message) {
+func (x *streamRun) receive(response proto.Message) {
 	x.answered = true
 	result := x.session.receive(time.Now(), response)
 	now := time.Now()
@@ -157,8 +157,8 @@ func (x *exchange) receive(response proto.Message) {
 	}
 }
 
-func (x *exchange) heard(now time.Time) {
-	x.deadline, x.probing = now.Add(x.options.Patience), false
+func (x *streamRun) heard(now time.Time) {
+	x.deadline, x.probing = now.Add(x.options.ProbeAfter), false
 	x.store.Heard(now)
 	x.report(func(s *Status) { s.Connected, s.LastHeard = true, now })
 	if !x.connected {

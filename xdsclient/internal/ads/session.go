@@ -150,7 +150,7 @@ func (s *session) worldRequest(now time.Time, t resource.Type, reply *answer) pr
 	state := &s.types[t]
 	subscription := s.store.Subscribe(now, t)
 	if !state.started && len(s.store.Versions(t)) == 0 {
-		// With nothing left in the cache, the old version would claim too much.
+		// The cache is empty, and the old version would tell the server that it need send nothing.
 		s.accepted[t] = ""
 	}
 	request := &discoveryv3.DiscoveryRequest{Node: s.node, TypeUrl: t.URL(), ResourceNames: subscription.Names, VersionInfo: s.accepted[t]}

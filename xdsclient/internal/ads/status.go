@@ -76,7 +76,7 @@ func (c *Client) whyNotReady(s *Status) string {
 }
 
 // reportEnd records why a stream ended. An outage is logged when its cause changes, not at each attempt.
-func (x *exchange) reportEnd(ctx context.Context, err error) {
+func (x *streamRun) reportEnd(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		x.report(func(s *Status) { s.Connected = false })
 		return

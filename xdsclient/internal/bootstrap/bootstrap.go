@@ -58,7 +58,8 @@ func Parse(content []byte, lookup func(name string) (string, bool)) (*Config, er
 		}
 		out.Servers = append(out.Servers, server)
 	}
-	if out.Node, err = parseNode(in.Node, lookup); err != nil {
+	out.Node, err = parseNode(in.Node, lookup)
+	if err != nil {
 		return nil, fmt.Errorf("node: %w", err)
 	}
 	for name, entry := range in.Providers {
@@ -66,7 +67,8 @@ func Parse(content []byte, lookup func(name string) (string, bool)) (*Config, er
 		if entry.Plugin != "file_watcher" {
 			continue
 		}
-		if out.Providers[name], err = parseProvider(entry.Config); err != nil {
+		out.Providers[name], err = parseProvider(entry.Config)
+		if err != nil {
 			return nil, fmt.Errorf("certificate_providers[%q]: %w", name, err)
 		}
 	}

@@ -49,7 +49,8 @@ func (e *serverEntry) server() (out Server, err error) {
 	out.Delta = slices.Contains(e.Features, "delta")
 	out.Rules.IgnoreDeletion = slices.Contains(e.Features, "ignore_resource_deletion")
 	out.Rules.FailOnDataErrors = slices.Contains(e.Features, "fail_on_data_errors")
-	if out.Target, err = parseURI(e.URI); err != nil {
+	out.Target, err = parseURI(e.URI)
+	if err != nil {
 		return out, fmt.Errorf("server_uri %q: %w", e.URI, err)
 	}
 	if err := out.secureChannel(e.Channel); err != nil {
@@ -66,7 +67,8 @@ var errURIForm = errors.New("want HOST:PORT, dns:///HOST:PORT or unix:///PATH")
 func parseURI(uri string) (transport.Target, error) {
 	uri = strings.TrimSpace(uri)
 	if path, ok := strings.CutPrefix(uri, "unix:"); ok {
-		if path = strings.TrimPrefix(path, "//"); path == "" {
+		path = strings.TrimPrefix(path, "//")
+		if path == "" {
 			return transport.Target{}, errURIForm
 		}
 		return transport.Target{Network: "unix", Address: path}, nil

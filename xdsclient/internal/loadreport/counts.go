@@ -80,7 +80,8 @@ func (c *Counts) track(now time.Time, clusters map[string]string) {
 	defer c.mu.Unlock()
 	tracked := make(map[string]*clusterCounts, len(clusters))
 	for name, service := range clusters {
-		if tracked[name] = c.clusters[name]; tracked[name] == nil || tracked[name].service != service {
+		tracked[name] = c.clusters[name]
+		if tracked[name] == nil || tracked[name].service != service {
 			tracked[name] = newClusterCounts(now, service)
 		}
 	}

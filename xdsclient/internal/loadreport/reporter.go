@@ -91,7 +91,8 @@ func (r *Reporter) keepReporting(ctx context.Context, server grpc.ClientConnInte
 		} else if !warned && ctx.Err() == nil {
 			r.log.Warn("cannot report load", zap.Error(err))
 		}
-		if warned = !answered; !backoff.Wait(ctx) {
+		warned = !answered
+		if !backoff.Wait(ctx) {
 			return
 		}
 	}

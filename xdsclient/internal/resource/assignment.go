@@ -74,7 +74,8 @@ func (o *outline) addLocalities(groups [][]byte) error {
 			return err
 		}
 		o.Endpoints, o.members = append(o.Endpoints, group), append(o.members, members)
-		if o.size += len(members); max(o.size, len(groups)) > maxEndpoints {
+		o.size += len(members)
+		if max(o.size, len(groups)) > maxEndpoints {
 			return fmt.Errorf("it has more than %d endpoints", maxEndpoints)
 		}
 	}
@@ -156,19 +157,22 @@ func endpoint(encoded []byte) (out mesh.Endpoint, serves bool, err error) {
 	if err := lenient.Unmarshal(encoded, in); err != nil {
 		return out, false, err
 	}
-	if out.Address, err = tcpAddress(in.GetEndpoint().GetAddress()); err != nil {
+	out.Address, err = tcpAddress(in.GetEndpoint().GetAddress())
+	if err != nil {
 		return out, false, err
 	}
 	out.Weight = 1
 	if weight := in.GetLoadBalancingWeight(); weight != nil {
-		if out.Weight = weight.GetValue(); out.Weight == 0 {
+		out.Weight = weight.GetValue()
+		if out.Weight == 0 {
 			return out, false, fmt.Errorf("%s has a load_balancing_weight of 0", out.Address)
 		}
 	}
 	metadata := xdswire.DecodeEndpoint(in.GetMetadata())
 	out.Pod, out.UID, out.Node, out.Identity = metadata.Pod, metadata.UID, metadata.Node, metadata.Identity
 	out.ReadySince = metadata.ReadySince
-	if out.ID = out.Address.String(); out.UID != "" {
+	out.ID = out.Address.String()
+	if out.UID != "" {
 		out.ID += "/" + out.UID
 	}
 	switch in.GetHealthStatus() {

@@ -78,7 +78,8 @@ func (d *Decoder) listener(in *listenerv3.Listener) (*Listener, error) {
 	if err := checkFilters(manager.GetHttpFilters()); err != nil {
 		return nil, err
 	}
-	if out.Timeout = manager.GetCommonHttpProtocolOptions().GetMaxStreamDuration().AsDuration(); out.Timeout < 0 {
+	out.Timeout = manager.GetCommonHttpProtocolOptions().GetMaxStreamDuration().AsDuration()
+	if out.Timeout < 0 {
 		return nil, errors.New("max_stream_duration is negative")
 	}
 	if inline := manager.GetRouteConfig(); inline != nil {

@@ -22,7 +22,8 @@ func (d *Decoder) match(in *routev3.RouteMatch) (mesh.Match, error) {
 		return out, err
 	}
 	var err error
-	if out.Path, err = pathMatch(in); err != nil {
+	out.Path, err = pathMatch(in)
+	if err != nil {
 		return out, err
 	}
 	for _, header := range in.GetHeaders() {

@@ -150,7 +150,8 @@ func tcpAddress(address *corev3.Address) (netip.AddrPort, error) {
 		return netip.AddrPort{}, errors.New("the address is not a TCP socket_address")
 	}
 	ip, err := netip.ParseAddr(socket.GetAddress())
-	if ip = ip.Unmap().WithZone(""); err != nil || ip.IsUnspecified() {
+	ip = ip.Unmap().WithZone("")
+	if err != nil || ip.IsUnspecified() {
 		return netip.AddrPort{}, fmt.Errorf("%q is not the IP address of a host", socket.GetAddress())
 	}
 	port := socket.GetPortValue()

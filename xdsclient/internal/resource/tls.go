@@ -61,7 +61,8 @@ func (d *Decoder) findIdentity(client *provider.Client, in *tlsv3.CommonTlsConte
 		return nil
 	}
 	instance := cmp.Or(current.GetInstanceName(), deprecated.GetInstanceName())
-	if client.Identity, err = d.provider(instance); err == nil && !client.Identity.HasIdentity() {
+	client.Identity, err = d.provider(instance)
+	if err == nil && !client.Identity.HasIdentity() {
 		return fmt.Errorf("certificate provider %q has no certificate_file", instance)
 	}
 	return err
@@ -95,7 +96,8 @@ func (d *Decoder) findRoots(client *provider.Client, in *tlsv3.UpstreamTlsContex
 		}
 		return nil
 	}
-	if client.Roots, err = d.provider(instance); err == nil && !client.Roots.HasRoots() {
+	client.Roots, err = d.provider(instance)
+	if err == nil && !client.Roots.HasRoots() {
 		return fmt.Errorf("certificate provider %q has no ca_certificate_file", instance)
 	}
 	return err

@@ -35,7 +35,8 @@ func (s *Store) resolveCluster(now time.Time, name string) *cluster {
 	e := s.need(now, resource.ClusterType, name)
 	config, _ := e.value.(*resource.Cluster)
 	var assignment *resource.Assignment
-	if c.state = e.state(); config != nil {
+	c.state = e.state()
+	if config != nil {
 		assignment, c.state = s.assignmentOf(now, config)
 		// A cluster that moves to another assignment serves from the old one until the new one is usable.
 		unusable := c.state >= rejected && !s.mustFail(c.state)
@@ -76,13 +77,13 @@ func buildCluster(now time.Time, name string, config *resource.Cluster, assignme
 		built.Endpoints = assignment.Weighed()
 	}
 	if config.SlowStart && previous != nil {
-		built.Endpoints = stampNewcomers(now, built.Endpoints, previous.Endpoints)
+		built.Endpoints = startSlowStart(now, built.Endpoints, previous.Endpoints)
 	}
 	return &built
 }
 
-// stampNewcomers starts slow start for endpoints that did not serve before, since standard xDS gives no age.
-func stampNewcomers(now time.Time, endpoints, previous []mesh.Endpoint) []mesh.Endpoint {
+// startSlowStart starts slow start for endpoints that did not serve before, since standard xDS gives no age.
+func startSlowStart(now time.Time, endpoints, previous []mesh.Endpoint) []mesh.Endpoint {
 	since := make(map[string]time.Time, len(previous))
 	for i := range previous {
 		if previous[i].Health != lb.Unhealthy {
@@ -93,7 +94,8 @@ func stampNewcomers(now time.Time, endpoints, previous []mesh.Endpoint) []mesh.E
 	for i := range endpoints {
 		if endpoint := &endpoints[i]; endpoint.ReadySince.IsZero() {
 			var served bool
-			if endpoint.ReadySince, served = since[endpoint.ID]; !served {
+			endpoint.ReadySince, served = since[endpoint.ID]
+			if !served {
 				endpoint.ReadySince = now
 			}
 		}

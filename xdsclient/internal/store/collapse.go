@@ -10,9 +10,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/xdsclient/internal/resource"
 )
 
-// hold is the collapse guard's claim on a destination or cluster that vanished without explanation, as when
-// a control plane restarts with no state. Only meshed backends are kept: they prove that they are still the
-// pod they were, while another's address may by now be a stranger's.
+// hold keeps a destination or cluster that vanished without explanation, as when a control plane restarts with no
+// state. Only meshed backends are kept, because they prove on each link that they are still the same pod. The
+// address of an unmeshed backend may have been given to another pod.
 type hold struct{ until time.Time }
 
 func (h hold) active() bool { return !h.until.IsZero() }

@@ -50,7 +50,8 @@ func (s *Store) resolve(now time.Time, d *destination) {
 	} else {
 		d.hold = hold{}
 	}
-	// Routes that serve already have something for each cluster, so one that is pending again holds up no other.
+	// Wait until new routes have all their clusters. Routes that are already in use keep the last version of a
+	// cluster that is pending again, so their other clusters can still be updated.
 	if next.state == pending && (next.routes == nil || next.routes != d.serving.routes) {
 		return
 	}
@@ -75,12 +76,12 @@ func (s *Store) choose(now time.Time, d *destination, next chain) chain {
 		next.vanished() && slices.ContainsFunc(old.clusters, hasMeshed) && s.holds(now, &d.hold, "destination", d.name):
 		return old
 	}
-	// The old chain's resources were marked as needed, and are not.
+	// Following the old chain marked its resources as needed. Another pass unmarks them.
 	d.hold, s.dirty = hold{}, true
 	return next
 }
 
-// latest follows the server's latest word on an address.
+// latest returns the chain that the server's latest resources give for an address.
 func (s *Store) latest(now time.Time, d *destination) chain {
 	var e *entry
 	switch {

@@ -63,7 +63,7 @@ type Store struct {
 	heard time.Time
 	// stateOfTheWorld says that all listeners have come in that variant, and eager that a server seems to withhold answers.
 	stateOfTheWorld, eager bool
-	// pass counts the runs of settle. Whatever the latest did not stamp is no longer needed.
+	// pass counts the runs of settle. An entry or cluster that the latest pass did not mark is no longer needed.
 	pass  uint64
 	dirty bool
 	due   time.Time
@@ -184,7 +184,7 @@ func (s *Store) ForgetVersions() {
 	}
 }
 
-// Heard notes a sign of life from the server. Nothing expires without one.
+// Heard notes that the server has answered. Timers run only on a stream that has.
 func (s *Store) Heard(now time.Time) {
 	if s.heard.IsZero() {
 		s.extendHolds(now.Add(absentAfter))
@@ -210,7 +210,7 @@ func (s *Store) Settle(now time.Time) bool {
 	if !s.dirty && (s.due.IsZero() || now.Before(s.due)) {
 		return false
 	}
-	// A pass that lets go of something which it has already marked as needed asks for another.
+	// A pass sets dirty again if it marked a resource as needed and then found that it is not.
 	for s.dirty = true; s.dirty; {
 		s.dirty, s.due = false, time.Time{}
 		s.pass++

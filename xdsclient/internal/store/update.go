@@ -18,8 +18,8 @@ import (
 
 // A NACK names this many resources and no more, in this many bytes each, so that it fits any server's limit.
 const (
-	maxComplaints     = 10
-	maxComplaintBytes = 512
+	maxFaults     = 10
+	maxFaultBytes = 512
 )
 
 // Rules is what a server's features say about evicting resources (gRFCs A53 and A88).
@@ -57,18 +57,18 @@ func (s *Store) Apply(now time.Time, update Update, rules Rules) (changed bool, 
 	s.rules, s.dirty = rules, true
 	s.stateOfTheWorld = s.stateOfTheWorld || s.Wildcard(t) && update.Whole
 	mentioned := map[string]bool{}
-	var complaints []string
+	var faults []string
 	for i, in := range update.Resources {
 		name, differs, err := s.take(now, t, in, mentioned)
 		changed = changed || differs
 		switch {
 		case err == nil:
 		case name == "":
-			complaints = append(complaints, fmt.Sprintf("resources[%d]: %v", i, err))
+			faults = append(faults, fmt.Sprintf("resources[%d]: %v", i, err))
 			// It may be any of those that seem to be missing.
 			update.Whole = false
 		default:
-			complaints = append(complaints, fmt.Sprintf("%v %q: %v", t, name, err))
+			faults = append(faults, fmt.Sprintf("%v %q: %v", t, name, err))
 		}
 	}
 	for _, failure := range update.Failures {
@@ -92,7 +92,7 @@ func (s *Store) Apply(now time.Time, update Update, rules Rules) (changed bool, 
 	if s.Wildcard(t) {
 		s.indexListeners()
 	}
-	return changed, joinComplaints(complaints)
+	return changed, joinFaults(faults)
 }
 
 func (s *Store) take(now time.Time, t resource.Type, in Incoming, mentioned map[string]bool) (name string, changed bool, err error) {
@@ -101,7 +101,8 @@ func (s *Store) take(now time.Time, t resource.Type, in Incoming, mentioned map[
 		return in.Name, false, nil
 	}
 	decoded := s.options.Decoder.Decode(t, in.Raw)
-	if name = decoded.Name; name == "" {
+	name = decoded.Name
+	if name == "" {
 		name = in.Name
 	}
 	if name == "" {
@@ -128,7 +129,8 @@ func (s *Store) take(now time.Time, t resource.Type, in Incoming, mentioned map[
 		return name, false, decoded.Err
 	}
 	// An unchanged resource keeps its pointer, which is how everything downstream knows.
-	if changed = e.value == nil || !bytes.Equal(e.raw.GetValue(), in.Raw.GetValue()); changed {
+	changed = e.value == nil || !bytes.Equal(e.raw.GetValue(), in.Raw.GetValue())
+	if changed {
 		e.value, e.raw, e.updated = decoded.Value, in.Raw, now
 	}
 	e.version, e.rejection = in.Version, nil
@@ -186,15 +188,15 @@ func (s *Store) indexListeners() {
 	}
 }
 
-func joinComplaints(complaints []string) error {
-	if len(complaints) == 0 {
+func joinFaults(faults []string) error {
+	if len(faults) == 0 {
 		return nil
 	}
-	shown := complaints[:min(len(complaints), maxComplaints)]
-	for i, complaint := range shown {
-		shown[i] = Shorten(complaint)
+	shown := faults[:min(len(faults), maxFaults)]
+	for i, fault := range shown {
+		shown[i] = Shorten(fault)
 	}
-	if more := len(complaints) - len(shown); more != 0 {
+	if more := len(faults) - len(shown); more != 0 {
 		shown = append(shown, fmt.Sprintf("and %d more", more))
 	}
 	return errors.New(strings.Join(shown, "; "))
@@ -202,8 +204,8 @@ func joinComplaints(complaints []string) error {
 
 // Shorten bounds a message that quotes a resource, and leaves it valid in a protobuf string.
 func Shorten(message string) string {
-	if len(message) > maxComplaintBytes {
-		message = message[:maxComplaintBytes/2] + "…" + message[len(message)-maxComplaintBytes/2:]
+	if len(message) > maxFaultBytes {
+		message = message[:maxFaultBytes/2] + "…" + message[len(message)-maxFaultBytes/2:]
 	}
 	return strings.ToValidUTF8(message, "")
 }

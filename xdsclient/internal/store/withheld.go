@@ -7,7 +7,7 @@ import (
 )
 
 // In ADS mode, go-control-plane's snapshot cache answers a state-of-the-world request only if that names every
-// resource of its type, as Envoy's requests do. Nothing but silence tells such a server from others.
+// resource of its type, as Envoy's requests do. Such a server can be recognised only by not answering.
 const (
 	// withheldAfter leaves time for the answer within the data path's wait for a first connection.
 	withheldAfter = 500 * time.Millisecond

@@ -59,7 +59,8 @@ func New(target Target) (*Conn, error) {
 		grpc.WithWriteBufferSize(bufferBytes),
 	}, target.Credentials...)
 	var err error
-	if c.ClientConn, err = grpc.NewClient("passthrough:///"+authority, options...); err != nil {
+	c.ClientConn, err = grpc.NewClient("passthrough:///"+authority, options...)
+	if err != nil {
 		return nil, fmt.Errorf("xDS server %s: %w", target.Address, err)
 	}
 	return c, nil
@@ -78,7 +79,8 @@ func (c *Conn) Cut() {
 // AwaitRecovery blocks until a channel that has no connection gets one. It returns false if ctx ends first.
 func (c *Conn) AwaitRecovery(ctx context.Context) bool {
 	for state := c.GetState(); c.WaitForStateChange(ctx, state); {
-		if state = c.GetState(); state == connectivity.Ready {
+		state = c.GetState()
+		if state == connectivity.Ready {
 			return true
 		}
 	}
