@@ -30,7 +30,8 @@ func (c *liveCluster) namespace(ctx context.Context, name string) (inject.Metada
 	return inject.Metadata{Name: name, Labels: namespace.Labels, Annotations: namespace.Annotations}, err
 }
 
-// hasNativeSidecars asks until the answer is yes, so it notices an upgrade. No answer refuses no pod.
+// hasNativeSidecars asks the API server each time until it is new enough, and so notices an upgrade. If the
+// version cannot be read, the pod is admitted.
 func (c *liveCluster) hasNativeSidecars(ctx context.Context) error {
 	if c.newEnough.Load() {
 		return nil

@@ -28,8 +28,8 @@ type handler struct {
 	lookupHost func(ctx context.Context, host string) ([]string, error)
 }
 
-// judge decides one request: an error refuses it. No judge has side effects, so a dry run is like any other.
-type judge func(context.Context, *admissionv1.AdmissionRequest) (inject.Plan, error)
+// admitFunc decides one request: an error refuses it. None has side effects, so a dry run is like any other.
+type admitFunc func(context.Context, *admissionv1.AdmissionRequest) (inject.Plan, error)
 
 func (h *handler) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -38,7 +38,7 @@ func (h *handler) routes() http.Handler {
 	return mux
 }
 
-func (h *handler) review(decide judge) http.HandlerFunc {
+func (h *handler) review(decide admitFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request, err := readRequest(w, r)
 		if err != nil {

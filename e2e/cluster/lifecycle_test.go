@@ -88,7 +88,7 @@ func TestApplicationCallsOutThroughoutItsShutdown(t *testing.T) {
 	t.Parallel()
 	const linger, grace = 20 * time.Second, 90 * time.Second
 	ns := meshedNamespace(t)
-	slow := ns.server("slow", "-linger="+linger.String(), "-farewell=web:80")
+	slow := ns.server("slow", "-linger="+linger.String(), "-linger-address=web:80")
 	slow.Spec.TerminationGracePeriodSeconds = new(int64(grace.Seconds()))
 	// It keeps the pod's last status readable.
 	slow.Finalizers = []string{"example.com/test"}
@@ -164,7 +164,8 @@ func TestJobsEndAsTheirProgramsDo(t *testing.T) {
 		eventually(t, j.name+" to end", func() error {
 			state := get[batchv1.Job](t, "/apis/batch/v1/namespaces/"+ns.name+"/jobs/"+j.name).Status
 			for _, condition := range state.Conditions {
-				if got = condition.Type; got == batchv1.JobComplete || got == batchv1.JobFailed {
+				got = condition.Type
+				if got == batchv1.JobComplete || got == batchv1.JobFailed {
 					return nil
 				}
 			}

@@ -93,7 +93,8 @@ func (ns *namespace) reaches(caller *corev1.Pod, calls testapi.Calls, pods ...st
 	want := slices.Sorted(slices.Values(pods))
 	ns.awaitAnswer(caller, calls)
 	eventually(ns.t, fmt.Sprintf("%s to reach %v at %s", caller.Name, want, calls.Address), func() error {
-		if tally = ns.call(caller, calls); tally.Failed > 0 || !slices.Equal(answered(tally), want) {
+		tally = ns.call(caller, calls)
+		if tally.Failed > 0 || !slices.Equal(answered(tally), want) {
 			return fmt.Errorf("%v", tally)
 		}
 		return nil

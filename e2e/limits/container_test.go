@@ -77,7 +77,8 @@ func (c container) watch(t *testing.T, name string) {
 	})
 	t.Cleanup(func() {
 		watching.Wait()
-		if t.Logf("%s peaked at %d MiB, with its sockets' buffers", name, peak>>20); peak == 0 || peak > memoryLimit {
+		t.Logf("%s peaked at %d MiB, with its sockets' buffers", name, peak>>20)
+		if peak == 0 || peak > memoryLimit {
 			t.Errorf("want some memory, and at most %d MiB", memoryLimit>>20)
 		}
 	})

@@ -24,7 +24,8 @@ func TestAFiveGigabyteUploadToASlowReaderFitsTheMemoryLimit(t *testing.T) {
 		buffer := make([]byte, 1<<20)
 		for total := int64(0); ; time.Sleep(20 * time.Millisecond) { // long enough for every buffer to fill
 			n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(r.Body, gulp), buffer)
-			if total += n; n < gulp {
+			total += n
+			if n < gulp {
 				fmt.Fprint(w, total)
 				return
 			}
@@ -80,7 +81,8 @@ func TestEachFloodIsCutOffWithinTheMemoryLimit(t *testing.T) {
 			for ; f.Len() < 256<<10; stream += 2 {
 				flood(f, stream)
 			}
-			if total += f.Len(); total > 256<<20 {
+			total += f.Len()
+			if total > 256<<20 {
 				t.Fatalf("%s: 256 MiB were taken", name)
 			}
 			conn.Write(f.Bytes())

@@ -66,7 +66,8 @@ func TestFiveThousandIdleConnectionsAndAThousandStalledStreamsFitTheMemoryLimit(
 			})
 			p.checkOrdinaryCalls(t)
 			open := p.caller.Metrics().Sum("outrigger_requests_in_flight")
-			if t.Logf("%d MiB were sent, and %v streams are still open", before>>20, open); open < leastKept || before < leastKept*ownBuffer {
+			t.Logf("%d MiB were sent, and %v streams are still open", before>>20, open)
+			if open < leastKept || before < leastKept*ownBuffer {
 				t.Errorf("want at least %d open and full", leastKept)
 			}
 		})

@@ -115,7 +115,8 @@ func (w wire) head() (string, error) {
 	var head string
 	for !strings.HasSuffix(head, "\r\n\r\n") {
 		line, err := w.in.ReadString('\n')
-		if head += line; err != nil {
+		head += line
+		if err != nil {
 			return head, err
 		}
 	}

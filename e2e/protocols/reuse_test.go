@@ -140,7 +140,8 @@ func TestAConnectionIdleForAsLongAsNodeAllowsIsNotReused(t *testing.T) {
 	const nodeKeepAliveTimeout = 5 * time.Second
 	var paths []path
 	for _, p := range newPaths(t, "http") {
-		if p = p.within(t); !p.direct {
+		p = p.within(t)
+		if !p.direct {
 			p.backend.ServeWeb(p.port)
 			harness.Must(t, p.once(t.Context(), "GET", "/"))
 			paths = append(paths, p)

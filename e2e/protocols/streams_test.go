@@ -42,7 +42,8 @@ func TestEventsAreDeliveredOneByOne(t *testing.T) {
 				if line != want {
 					t.Fatalf("%s: got %q (%v), want %q", version, line, err, want)
 				}
-				if want = fmt.Sprintf("data: %d\n", i); i == 5 {
+				want = fmt.Sprintf("data: %d\n", i)
+				if i == 5 {
 					want = ""
 				}
 				events <- want

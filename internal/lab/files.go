@@ -83,7 +83,7 @@ func scratchDir(prefix string) (string, error) {
 	return dir, os.Chmod(dir, 0o755)
 }
 
-// WriteFile replaces a file at one stroke, readable by all whatever the umask.
+// WriteFile replaces a file atomically, readable by all whatever the umask.
 func WriteFile(path string, content []byte) error {
 	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
 	if err := os.WriteFile(temporary, content, 0o644); err != nil {

@@ -112,7 +112,7 @@ func hasManyUsers() bool {
 	return err != nil || scanErr != nil || count > 1
 }
 
-// Prepare furnishes the namespaces of an isolated program. Call it once, first.
+// Prepare sets up the namespaces of an isolated program. Call it once, first.
 func Prepare() error {
 	if !Isolated() {
 		return errors.New("a lab runs only in a program started by RunIsolated")

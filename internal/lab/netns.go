@@ -50,7 +50,7 @@ func onOwnThread(f func() error) error {
 		return err
 	}
 	defer func() {
-		// A thread that can't come home stays locked, and ends with its goroutine.
+		// A thread that can't return to its namespace stays locked, and ends with its goroutine.
 		if netns.Set(home) == nil {
 			runtime.UnlockOSThread()
 		}

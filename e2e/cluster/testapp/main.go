@@ -47,8 +47,8 @@ func main() {
 func serve(terminated context.Context, args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	work := flags.Duration("work", 0, "how long a request takes")
-	linger := flags.Duration("linger", 0, "after SIGTERM, go on for this long, calling -farewell each second on a new connection")
-	farewell := flags.String("farewell", "", "the address for -linger")
+	linger := flags.Duration("linger", 0, "after SIGTERM, go on for this long, calling -linger-address each second on a new connection")
+	lingerAddress := flags.String("linger-address", "", "the address for -linger")
 	_ = flags.Parse(args)
 
 	app, err := newServer(*work)
@@ -65,7 +65,7 @@ func serve(terminated context.Context, args []string) error {
 	}
 	for end := time.Now().Add(*linger); *linger > 0; time.Sleep(time.Second) {
 		late := time.Now().After(end)
-		if err := callOnce(*farewell); err != nil || late {
+		if err := callOnce(*lingerAddress); err != nil || late {
 			return err
 		}
 	}

@@ -22,8 +22,8 @@ import (
 // restartDelay keeps a daemon that cannot start from spinning.
 const restartDelay = time.Second
 
-// reap is process 1. Containers' shims are orphaned onto it, and waiting for any child would rob os/exec of its own,
-// so the real work is done by a second process.
+// reap is process 1. Containers' shims are orphaned onto it, so it must wait for any child. That would
+// take the exit statuses that os/exec waits for, so the real work is done by a second process.
 func reap() error {
 	const aliveDescriptor = 3
 	syscall.CloseOnExec(aliveDescriptor)

@@ -43,15 +43,15 @@ var programs = []string{
 	"containerd", "ctr", "runc", "iptables", "conntrack", "ip", "nsenter",
 }
 
-// tie says what becomes of the node when this process ends.
-type tie syscall.Signal
+// deathSignal is what the node is sent when this process ends.
+type deathSignal syscall.Signal
 
 const (
-	outliveUs tie = 0
-	dieWithUs     = tie(syscall.SIGKILL)
+	keepRunning deathSignal = 0
+	killOnExit              = deathSignal(syscall.SIGKILL)
 )
 
-func up(ctx context.Context, fate tie) error {
+func up(ctx context.Context, onExit deathSignal) error {
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
 			return fmt.Errorf("%w; make e2e-cluster installs it", err)
@@ -64,7 +64,7 @@ func up(ctx context.Context, fate tie) error {
 	if err := errors.Join(removeCgroups(), os.RemoveAll(home), os.MkdirAll(logs, 0o755)); err != nil {
 		return err
 	}
-	if err := spawn(fate); err != nil {
+	if err := spawn(onExit); err != nil {
 		return err
 	}
 	err := await(ctx, bootTimeout, "the node", func() (bool, error) {
@@ -81,7 +81,7 @@ func up(ctx context.Context, fate tie) error {
 	return nil
 }
 
-func spawn(fate tie) error {
+func spawn(onExit deathSignal) error {
 	alive, err := os.Create(aliveFile)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func spawn(fate tie) error {
 	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS,
 		Setsid:     true,
-		Pdeathsig:  syscall.Signal(fate),
+		Pdeathsig:  syscall.Signal(onExit),
 	}
 	if err := first.Start(); err != nil {
 		return fmt.Errorf("making the node's namespaces: %w", err)
@@ -162,7 +162,7 @@ func removeCgroups() error {
 
 func run(ctx context.Context, command []string) (err error) {
 	if _, alive := firstProcess(); !alive {
-		if err := up(ctx, dieWithUs); err != nil {
+		if err := up(ctx, killOnExit); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, down()) }()

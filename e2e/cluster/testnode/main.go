@@ -41,7 +41,7 @@ func dispatch(args []string) error {
 	defer stop()
 	switch verb := args[0]; {
 	case verb == "up":
-		return up(ctx, outliveUs)
+		return up(ctx, keepRunning)
 	case verb == "down":
 		return down()
 	case verb == "run" && len(args) > 1:

@@ -23,7 +23,7 @@ const (
 
 type collection struct{ group, kind, prefix, resource string }
 
-// collections has the workloads before the pods, of which a workload has already said most.
+// collections lists what is checked, in order. Workloads come before pods, since that is where a pod's mistake is fixed.
 var collections = []collection{
 	{"", "Service", "/api/v1", "services"},
 	{"apps", "Deployment", "/apis/apps/v1", "deployments"},
@@ -128,14 +128,14 @@ func (c *cluster) list(ctx context.Context, path string, each func(json.RawMessa
 	}
 }
 
-func nowhere(jsonpatch.Path) string { return "" }
+func noLocation(jsonpatch.Path) string { return "" }
 
 func (c *cluster) checkNamespaces(ctx context.Context, only string) error {
 	each := func(text json.RawMessage) error {
 		o, err := inject.Read("Namespace", item{collection{kind: "Namespace"}, text})
 		if err == nil {
 			c.namespaces[o.Metadata.Name] = &o.Metadata
-			c.object(o, nil, nowhere)
+			c.object(o, nil, noLocation)
 		}
 		return err
 	}
@@ -156,9 +156,9 @@ func (c *cluster) checkItem(i item) error {
 	}
 	namespace := c.namespaces[o.Metadata.Namespace]
 	if o.Role != inject.IsPod {
-		// A Deployment's ReplicaSets and a CronJob's Jobs are its history.
+		// Owned workloads, such as a Deployment's old ReplicaSets, would only repeat their owner's past mistakes.
 		if o.Role == inject.IsService || len(o.Metadata.OwnerReferences) == 0 {
-			c.object(o, namespace, nowhere)
+			c.object(o, namespace, noLocation)
 		}
 		return nil
 	}
@@ -170,7 +170,7 @@ func (c *cluster) checkItem(i item) error {
 	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return nil
 	}
-	c.object(o, namespace, nowhere)
+	c.object(o, namespace, noLocation)
 	if o.Pod.Sidecar() == nil && namespace != nil && o.Pod.Selected(*namespace) && inject.Unmeshable(o.Pod) == "" {
 		if c.admits(*namespace) {
 			c.warn("", o.String()+": it has no sidecar, because it was created before it was selected for injection: restart it")
@@ -179,15 +179,15 @@ func (c *cluster) checkItem(i item) error {
 		}
 	}
 	for _, status := range pod.Status.InitContainerStatuses {
-		if trouble := troubleOf(status); trouble != "" {
-			c.fail("", fmt.Sprintf("%s: %s %s: see kubectl logs -n %s %s -c %s", o, status.Name, trouble, pod.Namespace, pod.Name, status.Name))
+		if problem := containerProblem(status); problem != "" {
+			c.fail("", fmt.Sprintf("%s: %s %s: see kubectl logs -n %s %s -c %s", o, status.Name, problem, pod.Namespace, pod.Name, status.Name))
 		}
 	}
 	return nil
 }
 
-// troubleOf says what is wrong with one of our containers, or returns "".
-func troubleOf(status corev1.ContainerStatus) string {
+// containerProblem says what is wrong with one of our containers, or returns "".
+func containerProblem(status corev1.ContainerStatus) string {
 	switch state := status.State; {
 	case status.Name != inject.InitName && status.Name != inject.SidecarName:
 		return ""

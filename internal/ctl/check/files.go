@@ -19,18 +19,19 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
-type written struct {
+// fileObject is an object together with the place in a file that it was read from.
+type fileObject struct {
 	inject.Object
 	source manifest.Object
 }
 
-func (w written) locate(path jsonpatch.Path) string {
+func (w fileObject) locate(path jsonpatch.Path) string {
 	return fmt.Sprintf("%s:%d", w.source.File, w.source.Line(path...))
 }
 
 // checkFiles goes on past a file that it cannot read, so that one run shows everything.
 func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace string) {
-	var objects []written
+	var objects []fileObject
 	for _, name := range names {
 		for _, file := range r.manifestsIn(name) {
 			objects = append(objects, r.read(file, stdin)...)
@@ -81,28 +82,28 @@ func isForAnotherTool(name string) bool {
 	return stem == "kustomization" || stem == "Chart" || stem == "values"
 }
 
-func (r *report) read(file string, stdin io.Reader) []written {
+func (r *report) read(file string, stdin io.Reader) []fileObject {
 	_, sources, err := input.Read(file, stdin)
 	r.unreadable(err)
 	if err == nil && len(sources) == 0 && file == input.Stdin {
 		r.fail("", "standard input holds no object")
 	}
-	var objects []written
+	var objects []fileObject
 	for _, source := range sources {
 		switch object, err := input.Decode(source); {
 		case err != nil:
 			r.unreadable(err)
 		case object.Role == inject.Unrelated:
-			r.unrelated(written{object, source})
+			r.unrelated(fileObject{object, source})
 		default:
-			objects = append(objects, written{object, source})
+			objects = append(objects, fileObject{object, source})
 		}
 	}
 	return objects
 }
 
 // unrelated only warns of our annotations on another kind, whose operator may copy them to pods or Services.
-func (r *report) unrelated(o written) {
+func (r *report) unrelated(o fileObject) {
 	for _, d := range policy.Definitions() {
 		if path := (jsonpatch.Path{"metadata", "annotations", d.Key()}); o.source.Text(path...) != "" {
 			r.warn(o.locate(path), fmt.Sprintf("%s %s: %s counts only on a Service, a namespace or a pod", o.Kind, o.source.Text("metadata", "name"), d.Key()))
@@ -119,7 +120,7 @@ func (r *report) unreadable(err error) {
 }
 
 // unquoted finds values of ours that kubectl would read as a number or a Boolean, and so refuse.
-func (r *report) unquoted(o written, annotations jsonpatch.Path) {
+func (r *report) unquoted(o fileObject, annotations jsonpatch.Path) {
 	node := o.source.Node
 	for _, step := range annotations {
 		var fields map[string]yaml.Node

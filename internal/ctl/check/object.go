@@ -23,13 +23,13 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 		return
 	}
 
-	// Of a pod in an unknown namespace, the question is whether it could be meshed.
+	// If the namespace is not known, assume that it selects the pod for injection.
 	known := inject.Metadata{Labels: map[string]string{policy.InjectLabel: policy.InjectEnabled}}
 	if namespace != nil {
 		known = *namespace
 	}
 	if !o.Pod.Selected(known) && o.Pod.Sidecar() == nil {
-		if isGuarded(o.Pod, known) {
+		if restrictsCallers(o.Pod, known) {
 			r.warn(locate(o.PodPath.To("metadata", "annotations")), o.String()+": anyone can call it, whatever mtls and allow-from say, because it is not selected for injection")
 		}
 		return
@@ -45,7 +45,7 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 	}
 }
 
-func isGuarded(pod *inject.Pod, namespace inject.Metadata) bool {
+func restrictsCallers(pod *inject.Pod, namespace inject.Metadata) bool {
 	receiving, _ := policy.ResolveReceiving(policy.Layer{Annotations: namespace.Annotations}, policy.Layer{Annotations: pod.Meta().Annotations})
 	return receiving.Strict
 }

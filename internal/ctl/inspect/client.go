@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// replyTimeout is longer than the sidecar's own waits, so that its account of a timeout arrives.
+	// replyTimeout is longer than the sidecar's own waits, so that its own report of a timeout arrives first.
 	replyTimeout  = 30 * time.Second
 	maxReplyBytes = 256 << 20
 )

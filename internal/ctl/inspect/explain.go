@@ -32,7 +32,7 @@ func Explain() *cobra.Command {
 			if t.output == jsonFormat {
 				return printJSON(cmd.OutOrStdout(), raw)
 			}
-			var s sheet
+			var s printer
 			s.explanation(answer, all)
 			return s.print(cmd.OutOrStdout())
 		},
@@ -42,7 +42,7 @@ func Explain() *cobra.Command {
 	return cmd
 }
 
-func (s *sheet) explanation(answer api.Explanation, all bool) {
+func (s *printer) explanation(answer api.Explanation, all bool) {
 	s.line(answer.Verdict)
 	if len(answer.Steps) > 0 {
 		s.gap()

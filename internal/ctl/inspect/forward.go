@@ -23,7 +23,7 @@ import (
 // causeTimeout is how long the node has to say why a forwarded connection ended.
 const causeTimeout = time.Second
 
-// checkPod gives the usual reasons for having no admin port their own words.
+// checkPod returns a clear error if the pod is missing, unmeshed or finished, where a port-forward would fail obscurely.
 func checkPod(ctx context.Context, cluster *kube.Client, namespace, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()

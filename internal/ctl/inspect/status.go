@@ -34,7 +34,7 @@ func Status() *cobra.Command {
 			if t.output == jsonFormat {
 				return printJSON(cmd.OutOrStdout(), raw)
 			}
-			var s sheet
+			var s printer
 			s.overview(status)
 			s.findings(status.Findings)
 			s.traffic(status)
@@ -56,7 +56,7 @@ func readiness(status api.Status) string {
 	return "ready"
 }
 
-func (s *sheet) overview(status api.Status) {
+func (s *printer) overview(status api.Status) {
 	pod := []string{cmp.Or(status.Pod.Name, "unnamed")}
 	if status.Pod.Node != "" {
 		pod = append(pod, "on "+status.Pod.Node)
@@ -65,13 +65,13 @@ func (s *sheet) overview(status api.Status) {
 		pod = append(pod, fmt.Sprintf("replica %d of %d", status.Pod.Index+1, status.Pod.Replicas))
 	}
 	s.row("Pod", strings.Join(pod, ", "))
-	s.row("Sidecar", fmt.Sprintf("%s, version %s, up %s", readiness(status), status.Version, span(status.Now.Sub(status.Started))))
+	s.row("Sidecar", fmt.Sprintf("%s, version %s, up %s", readiness(status), status.Version, formatAge(status.Now.Sub(status.Started))))
 	s.row("Certificate", describeCertificate(status.Certs, status.Now))
 	c, connection := status.ControlPlane, "connected to"
 	if !c.Connected {
 		connection = "disconnected from"
 	}
-	s.row("Configuration", fmt.Sprintf("%s %s, %s old", connection, c.Server, span(time.Duration(c.AgeSeconds*float64(time.Second)))))
+	s.row("Configuration", fmt.Sprintf("%s %s, %s old", connection, c.Server, formatAge(time.Duration(c.AgeSeconds*float64(time.Second)))))
 }
 
 func describeCertificate(certs api.Certs, now time.Time) string {
@@ -81,13 +81,13 @@ func describeCertificate(certs api.Certs, now time.Time) string {
 	case expires.IsZero():
 		return "none yet, from " + certs.Source
 	case now.After(expires):
-		return fmt.Sprintf("%s, expired %s ago", certs.Identity, span(now.Sub(expires)))
+		return fmt.Sprintf("%s, expired %s ago", certs.Identity, formatAge(now.Sub(expires)))
 	default:
-		return fmt.Sprintf("%s, expires in %s", certs.Identity, span(expires.Sub(now)))
+		return fmt.Sprintf("%s, expires in %s", certs.Identity, formatAge(expires.Sub(now)))
 	}
 }
 
-func (s *sheet) events(status api.Status) {
+func (s *printer) events(status api.Status) {
 	if len(status.Events) == 0 {
 		return
 	}
@@ -101,6 +101,6 @@ func (s *sheet) events(status api.Status) {
 		if e.Count > 1 {
 			message += fmt.Sprintf(" (%d times)", e.Count)
 		}
-		s.row(span(status.Now.Sub(e.Time)), e.Kind, message)
+		s.row(formatAge(status.Now.Sub(e.Time)), e.Kind, message)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
-func (s *sheet) findings(findings []api.Finding) {
+func (s *printer) findings(findings []api.Finding) {
 	s.gap()
 	if len(findings) == 0 {
 		s.line("No problems found.")
@@ -37,7 +37,7 @@ func trafficCells(t api.Traffic) []string {
 }
 
 // traffic lists destinations and the pod's own ports, the busiest first.
-func (s *sheet) traffic(status api.Status) {
+func (s *printer) traffic(status api.Status) {
 	known := map[string]api.Summary{}
 	var outbound, inbound []api.Traffic
 	for _, t := range status.Traffic {
@@ -81,7 +81,7 @@ func (s *sheet) traffic(status api.Status) {
 }
 
 // backends lists a destination's backends: all, or only those in the window or in trouble.
-func (s *sheet) backends(d api.Destination, now time.Time, all bool) {
+func (s *printer) backends(d api.Destination, now time.Time, all bool) {
 	for _, c := range d.Clusters {
 		if len(c.Backends) == 0 {
 			continue
@@ -109,10 +109,10 @@ func isOutside(b api.Backend) bool {
 	return !b.InWindow && (b.State == string(lb.StateActive) || b.State == string(lb.StateSlowStart))
 }
 
-func (s *sheet) backend(b api.Backend, now time.Time) {
+func (s *printer) backend(b api.Backend, now time.Time) {
 	state, load, cost := b.State, none, none
 	if b.EjectedUntil.After(now) {
-		state += " for " + span(b.EjectedUntil.Sub(now))
+		state += " for " + formatAge(b.EjectedUntil.Sub(now))
 	} else if isOutside(b) {
 		state = "outside"
 	}

@@ -78,7 +78,7 @@ func printRecords(out io.Writer, stream io.Reader, output format, limit int) err
 		if output == jsonFormat {
 			err = printJSON(out, []byte(lines.Text()+"\n"))
 		} else {
-			var s sheet
+			var s printer
 			s.record(record)
 			err = s.print(out)
 		}
@@ -89,7 +89,7 @@ func printRecords(out io.Writer, stream io.Reader, output format, limit int) err
 	return nil
 }
 
-func (s *sheet) record(r api.Record) {
+func (s *printer) record(r api.Record) {
 	if r.Skipped > 0 {
 		s.line(fmt.Sprintf("(%d skipped to keep up; filters narrow the stream)", r.Skipped))
 	}

@@ -111,7 +111,7 @@ func (t *top) refresh(ctx context.Context, sidecar *client, address []string, ou
 		return printJSON(out, append(line, '\n'))
 	}
 
-	var s sheet
+	var s printer
 	heading := fmt.Sprintf("%s  %s  %s", status.Now.Local().Format(time.TimeOnly), status.Pod.Name, readiness(status))
 	if n := len(status.Findings); n > 0 {
 		heading += fmt.Sprintf("  problems: %d (see outrigger status)", n)

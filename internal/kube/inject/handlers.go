@@ -34,7 +34,8 @@ func (plan *Plan) rewriteHandlers(pod *Pod, skipped policy.Ports) probe.Probes {
 	for path, c := range pod.userContainers() {
 		start := r
 		if pod.startsBeforeSidecar(c) {
-			// The kubelet starts the sidecar only once these have passed, so their changes are thrown away.
+			// The kubelet starts the sidecar only after this container's startup probe and postStart hook have passed,
+			// so they cannot go through it. They are rewritten into a scratch patch, only to learn whether to warn.
 			start.patch, start.probes = &jsonpatch.Patch{}, probe.Probes{}
 		}
 		start.probe(path, c, "startup", c.StartupProbe)

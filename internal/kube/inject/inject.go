@@ -92,9 +92,9 @@ func IsFixed(key string) bool {
 // layers ends with the pod's own.
 func (c *Config) layers(pod *Pod, namespace Metadata) []policy.Layer {
 	return []policy.Layer{
-		{Source: policy.FromDefault, Annotations: limitLikeSiblings(pod)},
+		{Source: policy.FromDefault, Annotations: inheritCPULimit(pod)},
 		{Source: "--sidecar-defaults", Annotations: c.Defaults},
-		{Source: policy.FromDefault, Annotations: keepResourceClass(pod)},
+		{Source: policy.FromDefault, Annotations: keepQoSClass(pod)},
 		{Source: policy.FromNamespace, Annotations: namespace.Annotations},
 		{Source: policy.FromPod, Annotations: pod.Meta().Annotations},
 	}

@@ -32,9 +32,9 @@ func largestCPULimit(pod *Pod) policy.Millicores {
 	return largest
 }
 
-// limitLikeSiblings gives the sidecar a CPU limit if every container has one, since a ResourceQuota may
+// inheritCPULimit gives the sidecar a CPU limit if every container has one, since a ResourceQuota may
 // demand it. Being no more than one of theirs, it is within the maximum of any LimitRange.
-func limitLikeSiblings(pod *Pod) policy.Annotations {
+func inheritCPULimit(pod *Pod) policy.Annotations {
 	largest := largestCPULimit(pod)
 	if largest == 0 {
 		return nil
@@ -42,8 +42,8 @@ func limitLikeSiblings(pod *Pod) policy.Annotations {
 	return policy.Annotations{policy.Prefix + "proxy-cpu-limit": min(largest, usefulCores*1000).String()}
 }
 
-// keepResourceClass keeps a Guaranteed pod so, and lets the sidecar share a budget that is set for the whole pod.
-func keepResourceClass(pod *Pod) policy.Annotations {
+// keepQoSClass keeps a Guaranteed pod Guaranteed, and lets the sidecar share a budget that is set for the whole pod.
+func keepQoSClass(pod *Pod) policy.Annotations {
 	var cpu, memory string
 	switch whole := pod.Spec.Resources; {
 	case whole != nil && len(whole.Requests)+len(whole.Limits) > 0:

@@ -74,7 +74,8 @@ func metadata(scope policy.Scope, at jsonpatch.Path, meta inject.Metadata) []Fin
 	return findings
 }
 
-// service only warns of call policy that no call will meet: tools give a headless Service the annotations of its twin.
+// service treats call policy on a headless Service as only a warning, because charts often copy the annotations of a
+// ClusterIP Service to its headless counterpart.
 func service(o inject.Object) []Finding {
 	findings := metadata(policy.OnService, nil, o.Metadata)
 	for _, d := range policy.Definitions() {

@@ -51,9 +51,9 @@ func (d *diagnosis) sorted() []api.Finding {
 	return d.findings
 }
 
-func (d *diagnosis) ago(t time.Time) string { return roughly(d.now.Sub(t)) + " ago" }
+func (d *diagnosis) ago(t time.Time) string { return wholeSeconds(d.now.Sub(t)) + " ago" }
 
-func roughly(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
+func wholeSeconds(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
 
 func (d *diagnosis) stuck(err error) {
 	d.add(api.Error, api.DataPathStuck, "", err.Error(),
@@ -65,7 +65,7 @@ func (d *diagnosis) sidecar(status api.Status, self *mesh.Self) {
 	d.controlPlane(status.ControlPlane, self != nil)
 	d.certs(status.Certs)
 	for _, blocker := range status.Blockers {
-		// The findings above say it better.
+		// Skip a blocker that one of the findings above already explains.
 		name, _, _ := strings.Cut(blocker, ":")
 		if name == CertificateBlocker && d.has("", api.NoCertificate, api.CertificateExpired) ||
 			name == ConfigurationBlocker && d.has("", api.ControllerUnreachable) {
@@ -91,7 +91,7 @@ const (
 func (d *diagnosis) controlPlane(c api.ControlPlane, configured bool) {
 	const advice = "Check the controller's pods and log, and any NetworkPolicy between them and this pod."
 	cause := cmp.Or(c.LastError, "it has not answered yet")
-	age := roughly(time.Duration(c.AgeSeconds * float64(time.Second)))
+	age := wholeSeconds(time.Duration(c.AgeSeconds * float64(time.Second)))
 	switch {
 	case c.Connected:
 	case configured:
@@ -119,7 +119,7 @@ func (d *diagnosis) certs(c api.Certs) {
 		d.add(api.Error, api.NoCertificate, "", "This pod has no usable certificate, so it is not ready and meshed calls fail: "+c.Unusable, advice)
 	case c.Error != "":
 		d.add(api.Warning, api.RenewalFailing, "",
-			fmt.Sprintf("The certificate expires in %s and cannot be renewed: %s", roughly(expires.Sub(d.now)), c.Error), advice)
+			fmt.Sprintf("The certificate expires in %s and cannot be renewed: %s", wholeSeconds(expires.Sub(d.now)), c.Error), advice)
 	}
 	if last := c.RootsExpire(); !last.IsZero() && last.Sub(d.now) < rootWarning {
 		d.add(api.Warning, api.RootExpiring, "", "No trusted root is valid beyond "+last.UTC().Format(time.RFC3339)+".", "Rotate the root before then.")
@@ -209,8 +209,8 @@ func (d *diagnosis) cluster(subject string, c api.Cluster) {
 // hasNoEndpoints reports whether the balancer would pick nothing. An only backend always gets the call,
 // and so, as a last resort, does one that is draining or backing off.
 func hasNoEndpoints(c api.Cluster) bool {
-	shunned := backendsWhere(c, inState(lb.StateUnhealthy, lb.StateEjected, lb.StateFailedCheck))
-	return len(c.Backends) == 0 || len(c.Backends) > 1 && !c.Panicking && len(shunned) == len(c.Backends)
+	excluded := backendsWhere(c, inState(lb.StateUnhealthy, lb.StateEjected, lb.StateFailedCheck))
+	return len(c.Backends) == 0 || len(c.Backends) > 1 && !c.Panicking && len(excluded) == len(c.Backends)
 }
 
 func (d *diagnosis) nameBackends(backends []api.Backend) string {
@@ -221,7 +221,7 @@ func (d *diagnosis) nameBackends(backends []api.Backend) string {
 			notes = append(notes, f.Reason+": "+f.Detail)
 		}
 		if b.EjectedUntil.After(d.now) {
-			notes = append(notes, "back in "+roughly(b.EjectedUntil.Sub(d.now)))
+			notes = append(notes, "back in "+wholeSeconds(b.EjectedUntil.Sub(d.now)))
 		}
 		names = append(names, fmt.Sprintf("%s (%s)", b.Name(), strings.Join(notes, "; ")))
 	}

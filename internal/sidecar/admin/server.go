@@ -42,7 +42,7 @@ type Options struct {
 	Now   func() time.Time
 
 	Version string
-	// Pod stands in until the control plane has described the pod.
+	// Pod is the name that is shown until the control plane has described the pod.
 	Pod     string
 	Started time.Time
 	Process []api.Setting

@@ -16,7 +16,7 @@ const (
 	// drainStartWait is how long the hook waits for a drain to begin. None does when the kubelet runs the
 	// hook to restart one container.
 	drainStartWait = 2 * time.Second
-	// meshSettle lets meshed callers learn of the pod's replacement, until when it is their last resort.
+	// meshSettle gives meshed callers time to learn of the pod's replacement. Until they do, they may still need this pod.
 	meshSettle = 250 * time.Millisecond
 	// kubeProxySettle lets kube-proxy on every node stop sending unmeshed callers, which cannot be handed back.
 	kubeProxySettle = 5 * time.Second

@@ -7,8 +7,8 @@ import (
 )
 
 // Failed reports whether a call ended in an error of the sidecar's or a server error of the
-// application's. A client that hangs up has not been failed, nor has one whose request this pod
-// handed back, unless that was because its application is down.
+// application's. A client that hangs up does not count. Nor does a request that this pod handed back,
+// unless it did so because its application is not listening.
 func Failed(r *report.Request) bool {
 	if isHandedBack(r) {
 		return r.Failure.Reason == failure.NotListening

@@ -64,7 +64,7 @@ func (s *series) record(r *report.Request) {
 	if isHandedBack(r) {
 		s.reason(r.Failure.Reason).handBacks++
 		if !Failed(r) {
-			return // It is another pod's request now.
+			return // The pod that serves the request will count it.
 		}
 	}
 	now := s.slotAt(end)

@@ -43,7 +43,7 @@ type Keeper struct {
 
 	mu      sync.Mutex
 	serving *tls.Certificate
-	// whyNot explains a nil serving.
+	// whyNot says why serving is still nil.
 	whyNot error
 }
 
@@ -71,7 +71,8 @@ func (k *Keeper) Ready() error {
 func (k *Keeper) set(certificate *tls.Certificate, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.whyNot = err; err == nil {
+	k.whyNot = err
+	if err == nil {
 		k.serving = certificate
 	}
 }
@@ -100,7 +101,10 @@ func (k *Keeper) Run(ctx context.Context) error {
 		wait := recheckEvery
 		if err == nil {
 			reported = ""
-		} else if wait = retryAfter; ctx.Err() == nil && !lostRace(err) && err.Error() != reported {
+		} else {
+			wait = retryAfter
+		}
+		if err != nil && ctx.Err() == nil && !lostRace(err) && err.Error() != reported {
 			reported = err.Error()
 			k.log.Warn("could not update the webhook's certificate; trying again", zap.Error(err))
 		}
@@ -120,7 +124,8 @@ func lostRace(err error) bool { return apierrors.IsConflict(err) || apierrors.Is
 func (k *Keeper) sync(ctx context.Context) (*tls.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	// Reading these first means that a bundle from a Secret that has since changed fails on their resourceVersion.
+	// The configurations are read before the Secret. If another replica replaces the certificate in between, our
+	// write of the old bundle then fails on their resourceVersion.
 	configurations, err := readConfigurations(ctx, k.client.Admission)
 	if err != nil {
 		return nil, err

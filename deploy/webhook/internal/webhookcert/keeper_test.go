@@ -51,7 +51,8 @@ func newAPI(t *testing.T) *api {
 // store needs the lock. A nil object is a deletion.
 func (a *api) store(resource string, object []byte) {
 	a.version++
-	if delete(a.objects, resource); object != nil {
+	delete(a.objects, resource)
+	if object != nil {
 		a.objects[resource], _ = jsonpatch.MergePatch(object, fmt.Appendf(nil, `{"metadata":{"resourceVersion":"%d"}}`, a.version))
 	}
 	if resource != "secrets" {
@@ -98,7 +99,8 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case parse(body).Metadata.ResourceVersion != parse(old).Metadata.ResourceVersion:
 		w.WriteHeader(http.StatusConflict)
 	default:
-		if a.store(resource, body); resource == "secrets" {
+		a.store(resource, body)
+		if resource == "secrets" {
 			a.secretsStored++
 		}
 	}

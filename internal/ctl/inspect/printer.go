@@ -15,14 +15,14 @@ const none = "-"
 
 func plain(text string) string { return printable.Text(text) }
 
-// sheet is text for people. All that is written to it is made printable, since most came from elsewhere.
-type sheet struct {
+// printer builds the text that a command prints. It escapes control characters, since most of the text comes from peers.
+type printer struct {
 	text  bytes.Buffer
 	table *tabwriter.Writer
 }
 
 // row adds a row to the current table, or starts one.
-func (s *sheet) row(cells ...string) {
+func (s *printer) row(cells ...string) {
 	if s.table == nil {
 		s.table = tabwriter.NewWriter(&s.text, 0, 0, 2, ' ', 0)
 	}
@@ -32,32 +32,32 @@ func (s *sheet) row(cells ...string) {
 	fmt.Fprintln(s.table, strings.Join(cells, "\t"))
 }
 
-func (s *sheet) endTable() {
+func (s *printer) endTable() {
 	if s.table != nil {
 		s.table.Flush()
 		s.table = nil
 	}
 }
 
-func (s *sheet) line(text string) {
+func (s *printer) line(text string) {
 	s.endTable()
 	s.text.WriteString(plain(text) + "\n")
 }
 
-// gap sets what follows apart from what came before, if anything did.
-func (s *sheet) gap() {
+// gap adds an empty line, unless nothing has been written yet.
+func (s *printer) gap() {
 	s.endTable()
 	if s.text.Len() > 0 {
 		s.text.WriteByte('\n')
 	}
 }
 
-func (s *sheet) String() string {
+func (s *printer) String() string {
 	s.endTable()
 	return s.text.String()
 }
 
-func (s *sheet) print(out io.Writer) error {
+func (s *printer) print(out io.Writer) error {
 	_, err := io.WriteString(out, s.String())
 	return err
 }
@@ -96,7 +96,7 @@ func latency(seconds float64) string {
 	return short(seconds) + "s"
 }
 
-func span(d time.Duration) string {
+func formatAge(d time.Duration) string {
 	d = max(d, 0)
 	switch {
 	case d < 2*time.Minute:
