@@ -1,10 +1,6 @@
 package policy
 
 import (
-	"errors"
-	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"go.uber.org/zap/zapcore"
@@ -48,38 +44,4 @@ func (r Receiving) Allows(namespace, account string) bool {
 		}
 	}
 	return false
-}
-
-const wildcard = "*"
-
-type (
-	allowList      []serviceAccount
-	serviceAccount struct{ namespace, name string }
-)
-
-var (
-	accountSyntax = regexp.MustCompile(`^([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/(\*|[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)$`)
-	spacedSlash   = regexp.MustCompile(`[ \t]*/[ \t]*`)
-)
-
-func parseAllowList(text string) (*allowList, error) {
-	list := allowList{}
-	switch fold(text) {
-	case "none":
-		return &list, nil
-	case "":
-		return nil, errors.New(`want a list such as "shop/web, ops/*", or "none" to admit nobody`)
-	}
-	for _, item := range items(spacedSlash.ReplaceAllString(strings.ToLower(text), "/")) {
-		if item == "*" || item == "*/*" {
-			list = append(list, serviceAccount{wildcard, wildcard})
-			continue
-		}
-		parts := accountSyntax.FindStringSubmatch(item)
-		if parts == nil {
-			return nil, fmt.Errorf(`%q is neither namespace/account nor namespace/*`, item)
-		}
-		list = append(list, serviceAccount{parts[1], parts[2]})
-	}
-	return &list, nil
 }

@@ -42,7 +42,10 @@ func (d Definition) resolve(into *values, layers []Layer) Setting {
 			text = d.failClosed
 			d.mustSet(into, text)
 		}
-		setting.Value, setting.Source = strings.Join(strings.Fields(trim(text)), " "), layer.Source
+		setting.Value, setting.Source = oneLine(text), layer.Source
+		if d.show != nil {
+			setting.Value = d.show(text)
+		}
 		return setting
 	}
 	if !d.unset {
@@ -50,6 +53,8 @@ func (d Definition) resolve(into *values, layers []Layer) Setting {
 	}
 	return setting
 }
+
+func oneLine(text string) string { return strings.Join(strings.Fields(trim(text)), " ") }
 
 // mustSet applies a value that the table itself gives, which cannot be bad.
 func (d Definition) mustSet(into *values, text string) {

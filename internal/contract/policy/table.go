@@ -34,6 +34,8 @@ type Definition struct {
 	// failClosed, if not empty, is used in place of an invalid value. Otherwise the next weaker layer decides,
 	// which for an access rule could let callers in.
 	failClosed string
+	// show, if set, puts a valid value on one line, for a value in which a line break is not the same as a space.
+	show func(text string) string
 	// unset says that Default only describes the field's zero value, and cannot be written.
 	unset bool
 }
@@ -197,8 +199,9 @@ var table = []Definition{
 	{
 		Name: "allow-from", Group: ReceivingGroup, Default: "anyone", unset: true, failClosed: "none",
 		Values:  "a list of `namespace/account` and `namespace/*`; `*` for every meshed caller; `none`",
-		Meaning: "The service accounts that may call. Implies `mtls: strict`.",
+		Meaning: "The service accounts that may call, on any method, path and port of the pod. Implies `mtls: strict`.",
 		set:     field(func(v *values) **allowList { return &v.allowed }, parseAllowList),
+		show:    showAllowList,
 	},
 	{
 		Name: "max-connection-age", Group: ReceivingGroup, Default: "off", Values: "a duration, or `off`",
