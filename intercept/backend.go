@@ -70,8 +70,8 @@ func (b backend) inUse() (bool, error) {
 	return holdsOurChains(t)
 }
 
-// legacyNATExists asks the kernel, since listing a legacy table would create it
-// and load its modules on the node. In doubt the answer is yes.
+// legacyNATExists reads the kernel's list of tables, since running iptables-legacy would create the table
+// and load its modules on the node. If the list exists but cannot be read, it reports true.
 func legacyNATExists(family Family) bool {
 	file := "/proc/thread-self/net/ip_tables_names"
 	if family == IPv6 {
@@ -89,7 +89,7 @@ func (b backend) install(config Config) error {
 	if err == nil {
 		err = install(t, config, b.family)
 	}
-	return b.explain(err)
+	return b.withAdvice(err)
 }
 
 func (b backend) uninstall() error {
@@ -97,11 +97,11 @@ func (b backend) uninstall() error {
 	if err == nil {
 		err = uninstall(t)
 	}
-	return b.explain(err)
+	return b.withAdvice(err)
 }
 
-// explain names the program, and the remedy for the common causes.
-func (b backend) explain(err error) error {
+// withAdvice adds the program's name to an error, and the remedy for the common causes.
+func (b backend) withAdvice(err error) error {
 	if err == nil {
 		return nil
 	}

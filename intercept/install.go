@@ -38,8 +38,8 @@ func Install(config Config) ([]Outcome, error) {
 		}
 		outcomes = append(outcomes, Outcome{Family: family, Program: program})
 	}
-	// A link-local address would let neighbours around the sidecar. But nearly
-	// every IPv4 pod has one in IPv6, also on nodes that have no IPv6 NAT.
+	// Neighbours could bypass the sidecar through a link-local address, so capture those too. A failure is
+	// only a warning: nearly every IPv4 pod has an IPv6 link-local address, even on a node with no IPv6 NAT.
 	for _, family := range linkLocal {
 		program, err := installFamily(config, family)
 		outcomes = append(outcomes, Outcome{Family: family, Program: program, Skipped: err})
@@ -65,8 +65,8 @@ func installFamily(config Config, family Family) (program string, err error) {
 			return b.program, nil
 		}
 		failures = append(failures, err)
-		// A kernel may have the table and lack a match. Chains left behind would
-		// tie the next run to this backend.
+		// The install may have failed midway, as when the kernel has the table but lacks a match.
+		// Remove what it left, or the next run would take this backend to be in use.
 		_ = b.uninstall()
 	}
 	return "", errors.Join(failures...)
@@ -86,7 +86,7 @@ func Remove() ([]Outcome, error) {
 		for _, b := range candidates {
 			inUse, err := b.inUse()
 			if err != nil {
-				unreadable = append(unreadable, b.explain(err))
+				unreadable = append(unreadable, b.withAdvice(err))
 			}
 			if !inUse {
 				continue

@@ -8,10 +8,6 @@ import (
 	"strings"
 )
 
-// dnsPort is never captured outbound, so that a truncated answer retried over
-// TCP goes the way of the UDP query, whatever state the mesh is in.
-const dnsPort = 53
-
 // Config says what to leave alone. All other TCP is redirected.
 type Config struct {
 	// ProxyUIDs and ProxyMark tell the sidecar's own connections from the
@@ -82,7 +78,7 @@ func (c Config) inboundRules() []rule {
 func (c Config) outboundRules(family Family) []rule {
 	rules := []rule{
 		redirect(OutboundPort, "-d", family.loopback().String(), "--dport", strconv.Itoa(CanaryPort)),
-		// The route to localhost, and to each of the pod's own addresses.
+		// Connections to localhost and to the pod's own addresses all leave by lo.
 		skip("-o", "lo"),
 	}
 	for _, uid := range c.ProxyUIDs {
@@ -91,18 +87,8 @@ func (c Config) outboundRules(family Family) []rule {
 	if c.ProxyMark != 0 {
 		rules = append(rules, skip("-m", "mark", "--mark", fmt.Sprintf("%#x", c.ProxyMark)))
 	}
-	rules = append(rules, skipPorts(PortRange{dnsPort, dnsPort}))
-	for _, ports := range c.SkipOutboundPorts {
-		rules = append(rules, skipPorts(ports))
-	}
-	if family == IPv6 {
-		// A redirect would lose the interface that such an address belongs to.
-		rules = append(rules, skip("-d", "fe80::/10"))
-	}
-	for _, cidr := range c.SkipOutboundCIDRs {
-		if familyOf(cidr.Addr()) == family {
-			rules = append(rules, skip("-d", cidr.Masked().String()))
-		}
+	for _, e := range c.exemptions(family) {
+		rules = append(rules, e.rule())
 	}
 	return append(rules, redirect(OutboundPort))
 }

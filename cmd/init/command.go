@@ -60,13 +60,16 @@ func (o options) config(uidGiven bool) (config intercept.Config, err error) {
 	if uidGiven || o.mark == 0 {
 		config.ProxyUIDs = []uint32{o.uid}
 	}
-	if config.SkipInboundPorts, err = parsePorts(o.inboundPorts); err != nil {
+	config.SkipInboundPorts, err = parsePorts(o.inboundPorts)
+	if err != nil {
 		return config, fmt.Errorf("--skip-inbound-ports: %w", err)
 	}
-	if config.SkipOutboundPorts, err = parsePorts(o.outboundPorts); err != nil {
+	config.SkipOutboundPorts, err = parsePorts(o.outboundPorts)
+	if err != nil {
 		return config, fmt.Errorf("--skip-outbound-ports: %w", err)
 	}
-	if config.SkipOutboundCIDRs, err = policy.ParseCIDRs(strings.Join(o.outboundCIDRs, ",")); err != nil {
+	config.SkipOutboundCIDRs, err = policy.ParseCIDRs(strings.Join(o.outboundCIDRs, ","))
+	if err != nil {
 		return config, fmt.Errorf("--skip-outbound-cidrs: %w", err)
 	}
 	return config, nil
@@ -116,7 +119,8 @@ func describe(out io.Writer, config intercept.Config, remove bool) error {
 	for _, family := range families {
 		commands := intercept.RemoveCommands(family)
 		if !remove {
-			if commands, err = intercept.InstallCommands(config, family); err != nil {
+			commands, err = intercept.InstallCommands(config, family)
+			if err != nil {
 				return err
 			}
 		}

@@ -3,25 +3,16 @@ package sidecar
 import (
 	"fmt"
 	"net"
-	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/outrigger-mesh/outrigger/internal/process/sockopt"
 )
 
 // markedDialer returns a dialer whose connections the redirects leave alone. Without a mark, the user's ID does that.
 func markedDialer(mark int) *net.Dialer {
-	if mark == 0 {
-		return &net.Dialer{}
-	}
-	return &net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		if controlErr := raw.Control(func(fd uintptr) { err = setMark(int(fd), mark) }); controlErr != nil {
-			return controlErr
-		}
-		return err
-	}}
+	return sockopt.Options{Mark: mark}.Dialer()
 }
-
-func setMark(fd, mark int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, mark) }
 
 // checkMark finds out at the start what would otherwise fail every connection.
 func checkMark(mark int) error {
@@ -33,7 +24,7 @@ func checkMark(mark int) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if err := setMark(fd, mark); err != nil {
+	if err := (sockopt.Options{Mark: mark}).Apply(fd, unix.AF_INET); err != nil {
 		return fmt.Errorf("--socket-mark needs the capability NET_ADMIN or NET_RAW: %w", err)
 	}
 	return nil

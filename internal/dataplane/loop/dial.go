@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/outrigger-mesh/outrigger/internal/process/sockopt"
 )
 
 // Keepalive finds a dead peer within 25 s. It also keeps conntrack from forgetting a half-closed
@@ -33,12 +35,13 @@ func (l *Loop) openTCP(family int) (int, error) {
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
 		limitBuffers(fd),
 	)
-	if err == nil && l.options.Mark != 0 {
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, l.options.Mark)
-	}
 	if err != nil {
 		closeNow(fd)
 		return 0, os.NewSyscallError("setsockopt", err)
+	}
+	if err := (sockopt.Options{Mark: l.options.Mark}).Apply(fd, family); err != nil {
+		closeNow(fd)
+		return 0, err
 	}
 	return fd, nil
 }

@@ -5,43 +5,53 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
-const dnsPort = 53
-
-// bypass says why the redirects leave calls to an address alone, or nothing if they capture them.
-// It follows the outbound rules of package intercept. self may be nil.
+// bypass says why the redirects leave calls to an address alone, or nothing if they capture them. self may be nil.
 func bypass(address netip.AddrPort, self *mesh.Self) string {
-	switch ip := address.Addr(); {
-	case ip.IsLoopback() || ip.IsUnspecified():
+	// The namespace's annotations do not count. Injection copies them to the pod, so one that is only
+	// on the namespace was set after init ran.
+	var annotations policy.Annotations
+	if self != nil {
+		annotations = self.PodAnnotations
+	}
+	switch exemption := redirects(annotations).Exemption(address); exemption {
+	case intercept.ExemptLoopback:
 		return "It stays inside the pod: loopback is never captured."
-	case address.Port() == dnsPort:
+	case intercept.ExemptDNS:
 		return "Port 53 is never captured, so that DNS works whatever state the mesh is in."
-	case ip.Is6() && ip.IsLinkLocalUnicast():
+	case intercept.ExemptLinkLocal:
 		return "IPv6 link-local addresses are never captured."
-	case self == nil:
+	case intercept.ExemptPort, intercept.ExemptCIDR:
+		return fmt.Sprintf("The pod's %s covers %s.", skipAnnotations[exemption], address)
+	default:
 		return ""
 	}
-	// Injection copies what the pod inherits to the pod, so a value on the namespace alone came too late.
-	if name := skippedBy(self.PodAnnotations, address); name != "" {
-		return fmt.Sprintf("The pod's %s covers %s.", name, address)
-	}
-	return ""
+}
+
+var skipAnnotations = map[intercept.Exemption]string{
+	intercept.ExemptPort: "skip-outbound-ports",
+	intercept.ExemptCIDR: "skip-outbound-cidrs",
 }
 
 // skippedBy returns the name of the annotation that covers an address, if one does.
 func skippedBy(annotations policy.Annotations, address netip.AddrPort) string {
-	// An invalid value covers nothing, and is a finding of its own.
-	if ports, _ := policy.ParsePorts(annotations[policy.Prefix+"skip-outbound-ports"]); ports.Contains(address.Port()) {
-		return "skip-outbound-ports"
+	return skipAnnotations[redirects(annotations).Exemption(address)]
+}
+
+// redirects returns what init is told to skip in a pod with these annotations.
+func redirects(annotations policy.Annotations) (config intercept.Config) {
+	// An invalid value covers nothing, and is reported as a finding.
+	ports, _ := policy.ParsePorts(annotations[policy.Prefix+skipAnnotations[intercept.ExemptPort]])
+	for _, r := range ports {
+		config.SkipOutboundPorts = append(config.SkipOutboundPorts, intercept.PortRange(r))
 	}
-	if ranges, _ := policy.ParseCIDRs(annotations[policy.Prefix+"skip-outbound-cidrs"]); within(ranges, address.Addr()) {
-		return "skip-outbound-cidrs"
-	}
-	return ""
+	config.SkipOutboundCIDRs, _ = policy.ParseCIDRs(annotations[policy.Prefix+skipAnnotations[intercept.ExemptCIDR]])
+	return config
 }
 
 func within(ranges []netip.Prefix, address netip.Addr) bool {
