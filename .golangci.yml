@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [grpcnotrace, cluster, soak]
+  build-tags: [grpcnotrace, cluster, soak, compat]
 
 linters:
   default: standard

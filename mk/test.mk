@@ -28,5 +28,5 @@ lint-tools:
 
 lint: lint-tools ## Check formatting, and run go vet and golangci-lint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
-	go vet -tags $(TAGS),cluster,soak ./...
+	go vet -tags $(TAGS),cluster,soak,compat ./...
 	golangci-lint run

@@ -1,0 +1,87 @@
+//go:build compat
+
+package compat
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/outrigger-mesh/outrigger/e2e/harness"
+	"github.com/outrigger-mesh/outrigger/internal/lab"
+	"github.com/outrigger-mesh/outrigger/internal/testkit/pkitest"
+)
+
+// nodeIP is the lab's node.
+const nodeIP = "198.18.0.1"
+
+const apiURL = "https://" + nodeIP + ":6443"
+
+// apiServer is a real kube-apiserver on a lab's node, with nothing else of a cluster.
+type apiServer struct {
+	kubeconfig, token string
+	client            *http.Client
+}
+
+func startAPIServer(t *testing.T, l *harness.Lab) *apiServer {
+	t.Helper()
+	harness.Need(t, "etcd", "kube-apiserver")
+	api := &apiServer{kubeconfig: filepath.Join(l.Dir, "kubeconfig"), token: rand.Text()}
+	accounts := pkitest.NewRoot(t)
+	for name, content := range map[string]string{
+		"accounts.key": string(accounts.KeyPEM()) + string(accounts.PEM()),
+		"tokens.csv":   api.token + ",admin,admin,system:masters\n",
+		"kubeconfig": fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: lab,
+  clusters: [{name: lab, cluster: {server: %q, certificate-authority: api/apiserver.crt}}],
+  users: [{name: admin, user: {token: %q}}], contexts: [{name: lab, context: {cluster: lab, user: admin}}]}`, apiURL, api.token),
+	} {
+		harness.Must(t, lab.WriteFile(filepath.Join(l.Dir, name), []byte(content)))
+	}
+	_, err := l.Node.Start(lab.Command{Args: strings.Fields("etcd --data-dir etcd")})
+	harness.Must(t, err)
+	server, err := l.Node.Start(lab.Command{Args: strings.Fields(`kube-apiserver --etcd-servers=http://127.0.0.1:2379
+		--advertise-address=` + nodeIP + ` --service-cluster-ip-range=10.96.0.0/16 --cert-dir=api --token-auth-file=tokens.csv
+		--service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key`)})
+	harness.Must(t, err)
+
+	roots := x509.NewCertPool()
+	api.client = &http.Client{Timeout: harness.Patience, Transport: &http.Transport{
+		DialContext: l.Node.DialContext, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots},
+	}}
+	harness.Must(t, server.Await(harness.Context(t), func() error {
+		// The server signs a certificate for itself as it starts.
+		certificate, err := os.ReadFile(filepath.Join(l.Dir, "api", "apiserver.crt"))
+		if err != nil {
+			return err
+		}
+		roots.AppendCertsFromPEM(certificate)
+		_, err = api.get("/api/v1/namespaces/default")
+		return err
+	}))
+	return api
+}
+
+func (api *apiServer) get(path string) ([]byte, error) {
+	request, err := http.NewRequest(http.MethodGet, apiURL+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+api.token)
+	response, err := api.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("GET %s: %s", path, response.Status)
+	}
+	return body, err
+}
