@@ -1,129 +1,186 @@
-// Package layout tests which parts of the project may depend on which.
 package layout
 
 import (
-	"go/parser"
-	"go/token"
-	"io/fs"
-	"os/exec"
-	"path"
-	"path/filepath"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 )
 
-const (
-	module = "github.com/outrigger-mesh/outrigger/"
-	root   = "../.."
-)
-
-func under(pkg, prefix string) bool { return pkg == prefix || strings.HasPrefix(pkg, prefix+"/") }
-
-// mustExist fails if a rule names a folder of ours that has no Go code, since that rule could never fail.
-func mustExist(t *testing.T, folder string) {
-	t.Helper()
-	found := false
-	filepath.WalkDir(filepath.Join(root, folder), func(file string, _ fs.DirEntry, err error) error {
-		found = found || err == nil && strings.HasSuffix(file, ".go")
-		return err
-	})
-	if !found {
-		t.Errorf("a rule names %s, which does not exist", folder)
-	}
+// mayImport lists, for each folder of internal, the other code of ours that it may import.
+var mayImport = map[string][]string{
+	"internal/process":   nil,
+	"internal/contract":  {"lb"},
+	"internal/identity":  {"internal/process", "mtls"},
+	"internal/dataplane": {"internal/contract", "lb", "mtls", "intercept"},
+	"internal/sidecar": {
+		"internal/process", "internal/contract", "internal/identity", "internal/dataplane", "xdsclient", "lb", "mtls", "intercept",
+	},
+	"internal/kube": {"internal/process", "internal/contract", "internal/identity", "intercept"},
+	"internal/controller": {
+		"internal/kube", "internal/process", "internal/contract", "internal/identity", "deploy/webhook", "lb", "mtls", "intercept",
+	},
+	"internal/ctl":     {"internal/process", "internal/contract", "internal/kube", "internal/lab", "internal/controller/ca", "lb"},
+	"internal/lab":     {"internal/process", "internal/contract", "intercept"},
+	"internal/testkit": {"internal", "deploy", "intercept", "lb", "mtls", "xdsclient"},
 }
 
-func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
-	envoy := []string{"github.com/envoyproxy", "github.com/cncf/xds"}
-	kubernetes := []string{"k8s.io", "sigs.k8s.io"}
-	for _, rule := range []struct {
-		pkg, why  string
-		forbidden []string
-	}{
-		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/controller", module + "internal/lab"}, kubernetes...)},
-		{"cmd/init", "it only runs iptables", slices.Concat(kubernetes, envoy, []string{"google.golang.org/grpc"})},
-		{"internal/dataplane", "it takes validated structs", slices.Concat(envoy, kubernetes, []string{module + "xdsclient"})},
-		{"lb", "it knows no protocol", slices.Concat(envoy, []string{"net/http", "google.golang.org", "golang.org/x/net", module + "internal/contract/message"})},
-		{"intercept", "it stands alone", []string{module + "internal"}},
-	} {
-		cmd := exec.Command("go", "list", "-deps", module+rule.pkg)
-		output, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Errorf("%s: %v\n%s", cmd, err, output)
+func checkFolders(g graph) (problems []string) {
+	for folder, allowed := range mayImport {
+		problems = append(problems, g.missing(folder)...)
+		problems = append(problems, g.missing(allowed...)...)
+	}
+	for pkg, imports := range g {
+		if !under(pkg, "internal") {
+			continue
 		}
-		for _, prefix := range rule.forbidden {
-			if folder, ours := strings.CutPrefix(prefix, module); ours {
-				mustExist(t, folder)
-			}
-			if i := slices.IndexFunc(strings.Fields(string(output)), func(pkg string) bool { return under(pkg, prefix) }); i >= 0 {
-				t.Errorf("%s links %s, but %s", rule.pkg, strings.Fields(string(output))[i], rule.why)
+		steps := strings.Split(pkg, "/")
+		folder := strings.Join(steps[:min(2, len(steps))], "/")
+		allowed, known := mayImport[folder]
+		if !known {
+			problems = append(problems, "no rule says what "+folder+" may import")
+			continue
+		}
+		for _, imported := range imports {
+			if g.isOurs(imported) && !under(imported, folder) && !underAny(imported, allowed) {
+				problems = append(problems, fmt.Sprintf("%s imports %s, but %s may import only %v", pkg, imported, folder, allowed))
 			}
 		}
 	}
+	return problems
 }
 
-// importers lists, for each imported package, the folders whose code (tests aside) imports it.
-func importers(t *testing.T) map[string][]string {
-	found := map[string][]string{}
-	err := filepath.WalkDir(root, func(file string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go") {
-			return err
+// forbidden lists single edges that the folders' rules would allow.
+var forbidden = []struct{ from, to, why string }{
+	{"internal/sidecar/telemetry", "internal/sidecar/admin", "the admin port serves telemetry, and not the other way round"},
+	{"internal/kube/manifest", "internal/kube/inject", "reading and editing manifests knows nothing of sidecars"},
+	{"internal/dataplane", "net/http", "it alters what it carries"},
+}
+
+func checkForbidden(g graph) (problems []string) {
+	for _, rule := range forbidden {
+		problems = append(problems, g.missing(rule.from)...)
+		if under(rule.to, "internal") {
+			problems = append(problems, g.missing(rule.to)...)
 		}
-		source, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.ImportsOnly)
-		if err != nil {
-			return err
-		}
-		dir := path.Dir(strings.TrimPrefix(file, root+"/"))
-		for _, spec := range source.Imports {
-			if pkg := strings.Trim(spec.Path.Value, `"`); !slices.Contains(found[pkg], dir) {
-				found[pkg] = append(found[pkg], dir)
+		for pkg, imports := range g {
+			if under(pkg, rule.from) && slices.Contains(imports, rule.to) {
+				problems = append(problems, fmt.Sprintf("%s imports %s, but %s", pkg, rule.to, rule.why))
 			}
 		}
-		return nil
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
-	return found
+	return problems
 }
 
-func TestSomePackagesHaveOnlyCertainImporters(t *testing.T) {
-	found := importers(t)
-	for pkg, allowed := range map[string][]string{
-		"golang.org/x/net/http2": {"internal/dataplane/codec/h2"},
-		"github.com/coreos":      {"intercept"},
-		module + "e2e":           {"e2e"},
-		module + "internal/lab":  {"e2e", "bench", "internal/ctl/demo"},
-	} {
-		for _, folder := range allowed {
-			mustExist(t, folder)
-		}
+// onlyImporters lists the packages that few may import.
+var onlyImporters = map[string][]string{
+	"golang.org/x/net/http2": {"internal/dataplane/codec/h2"},
+	"github.com/coreos":      {"intercept"},
+	"e2e":                    {"e2e"},
+	"internal/lab":           {"e2e", "bench", "internal/ctl/demo"},
+}
+
+func checkImporters(g graph) (problems []string) {
+	for restricted, allowed := range onlyImporters {
+		problems = append(problems, g.missing(allowed...)...)
 		used := false
-		for imported, dirs := range found {
-			if !under(imported, pkg) {
-				continue
-			}
-			used = true
-			for _, dir := range dirs {
-				if !slices.ContainsFunc(allowed, func(prefix string) bool { return under(dir, prefix) }) {
-					t.Errorf("%s imports %s, which is for %v only", dir, imported, allowed)
+		for pkg, imports := range g {
+			for _, imported := range imports {
+				if !under(imported, restricted) {
+					continue
+				}
+				used = true
+				if !underAny(pkg, allowed) && !under(pkg, restricted) {
+					problems = append(problems, fmt.Sprintf("%s imports %s, which is for %v only", pkg, imported, allowed))
 				}
 			}
 		}
 		if !used {
-			t.Errorf("nothing imports %s, so its rule checks nothing", pkg)
+			problems = append(problems, "nothing imports "+restricted+", so its rule checks nothing")
 		}
+	}
+	return problems
+}
+
+// checkTestHelpers keeps testkit, and helpers that are named like looptest, out of the product.
+func checkTestHelpers(g graph) []string {
+	const testkit = "internal/testkit"
+	problems := g.missing(testkit, "e2e")
+	isHelper := func(pkg string) bool { return under(pkg, testkit) || g.isOurs(pkg) && strings.HasSuffix(pkg, "test") }
+	for pkg, imports := range g {
+		if i := slices.IndexFunc(imports, isHelper); i >= 0 && !isHelper(pkg) && !under(pkg, "e2e") {
+			problems = append(problems, fmt.Sprintf("%s imports %s, which is for tests only", pkg, imports[i]))
+		}
+	}
+	return problems
+}
+
+func checkAll(g graph) []string {
+	problems := slices.Concat(checkFolders(g), checkForbidden(g), checkImporters(g), checkTestHelpers(g))
+	return slices.Compact(slices.Sorted(slices.Values(problems)))
+}
+
+func TestImportsFollowTheDesign(t *testing.T) {
+	for _, problem := range checkAll(importGraph(t)) {
+		t.Error(problem)
 	}
 }
 
-func TestUserTrafficNeverMeetsNetHTTP(t *testing.T) {
-	dataPath := []string{"internal/dataplane/loop", "internal/dataplane/codec/http1", "internal/dataplane/codec/h2", "internal/dataplane/codec/link", "internal/dataplane"}
-	for _, folder := range dataPath {
-		mustExist(t, folder)
+func expectProblem(t *testing.T, problems []string, want string) {
+	t.Helper()
+	if !slices.ContainsFunc(problems, func(problem string) bool { return strings.Contains(problem, want) }) {
+		t.Errorf("no rule says %q; they say %q", want, problems)
 	}
-	for _, dir := range importers(t)["net/http"] {
-		if slices.Contains(dataPath, dir) {
-			t.Errorf("%s imports net/http, which alters what it carries", dir)
+}
+
+func TestAWrongImportIsCaught(t *testing.T) {
+	g := importGraph(t)
+	for _, edge := range [][2]string{
+		{"internal/process/cli", "internal/contract/api"},
+		{"internal/contract/mesh", "internal/process/cli"},
+		{"internal/identity/pki", "internal/contract/api"},
+		{"internal/dataplane/loop", "internal/identity/pki"},
+		{"internal/sidecar/admin", "internal/kube"},
+		{"internal/kube/inject", "internal/sidecar/kubelet"},
+		{"internal/controller/model", "internal/dataplane"},
+		{"internal/ctl/check", "internal/controller/model"},
+		{"internal/lab", "internal/controller/ca"},
+		{"internal/testkit/manual", "cmd/init"},
+		{"internal/sidecar/telemetry", "internal/sidecar/admin"},
+		{"internal/kube/manifest/edit", "internal/kube/inject"},
+		{"internal/dataplane/codec/http1", "net/http"},
+		{"internal/dataplane/codec/http1", "golang.org/x/net/http2/hpack"},
+		{"cmd/init", "github.com/coreos/go-iptables/iptables"},
+		{"bench", "e2e/harness"},
+		{"internal/ctl/check", "internal/lab"},
+		{"mtls", "internal/testkit/pkitest"},
+		{"internal/controller/ads", "internal/controller/model/modeltest"},
+	} {
+		expectProblem(t, checkAll(g.with(edge[0], edge[1])), edge[0]+" imports "+edge[1])
+	}
+}
+
+func TestANewFolderNeedsARule(t *testing.T) {
+	expectProblem(t, checkAll(importGraph(t).with("internal/util/text", "strings")), "no rule says what internal/util may import")
+}
+
+func TestARuleFailsWhenWhatItNamesHasGone(t *testing.T) {
+	g := importGraph(t)
+	expectGone := func(check func(graph) []string, folders ...string) {
+		t.Helper()
+		for _, folder := range folders {
+			expectProblem(t, check(g.without(folder)), "a rule names "+folder+",")
 		}
 	}
+	for folder, allowed := range mayImport {
+		expectGone(checkFolders, append([]string{folder}, allowed...)...)
+	}
+	for _, rule := range forbidden {
+		expectGone(checkForbidden, rule.from)
+	}
+	expectGone(checkForbidden, "internal/sidecar/admin")
+	expectGone(checkImporters, slices.Concat(slices.Collect(maps.Values(onlyImporters))...)...)
+	expectGone(checkTestHelpers, "internal/testkit")
+	expectProblem(t, checkImporters(g.without("intercept")), "nothing imports github.com/coreos")
 }
