@@ -30,6 +30,9 @@ type Options struct {
 	Log *zap.Logger
 	// OnRootsChange is called, from Run, after the trusted roots have changed. It must not block.
 	OnRootsChange func()
+	// StateFile, if set, is where a source from FromSigner keeps its certificate and key for the next process to
+	// start with. Only this process's user should be able to reach it. The other sources have no need of it.
+	StateFile string
 }
 
 // Credentials is a sidecar's current certificate and roots. It is safe for concurrent use, and only Run blocks.

@@ -66,6 +66,9 @@ func (s *signerSource) run(ctx context.Context, c *Credentials) {
 			return
 		case <-rootsChanged:
 			rotating.rootsChanged(c.current.Load().roots, time.Now())
+			if c.current.Load().certificate == nil {
+				c.restore()
+			}
 			if c.Ready() == nil {
 				s.renewEarly(c, &rotating)
 				continue
@@ -164,8 +167,10 @@ func (s *signerSource) renew(ctx context.Context, c *Credentials) error {
 	}
 	// Measured from now, because authorities backdate. The spread keeps pods that started together from renewing together.
 	left := chain[0].NotAfter.Sub(now)
+	pair := pki.Pair{Chain: chain, Key: key}
+	c.store(pair)
 	c.update(func(next *snapshot) {
-		next.setCertificate(id, pki.Pair{Chain: chain, Key: key})
+		next.setCertificate(id, pair)
 		next.renewAt = now.Add(max(s.between(left/5*2, left/5*3), firstRetry))
 	})
 	return nil

@@ -52,6 +52,13 @@ type Options struct {
 
 	// Bootstrap is the path of a file in gRPC's bootstrap format.
 	Bootstrap string
+
+	// StateFile, if set, is where the client keeps its configuration. If no server answers when the next process
+	// starts, that one starts from the file. Only this process's user should be able to write there.
+	StateFile string
+	// OnRestore, if set, is called before the stored configuration is sent to the sink, with its addresses.
+	// They are watched from then on, as if by Watch. It must not block.
+	OnRestore func([]netip.AddrPort)
 }
 
 // Sink receives the configuration. Its methods are called from one goroutine and must not block.
@@ -84,6 +91,8 @@ func newClient(options Options, probeAfter time.Duration) (*Client, error) {
 		Store:      store.Options{Log: options.Log, Decoder: &resource.Decoder{Random: rand.Float64}},
 		Random:     rand.Float64,
 		ProbeAfter: probeAfter,
+		StateFile:  options.StateFile,
+		OnRestore:  options.OnRestore,
 	}}
 	switch {
 	case (options.Address == "") == (options.Bootstrap == ""):

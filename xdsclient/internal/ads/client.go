@@ -45,6 +45,9 @@ type Options struct {
 	Random func() float64
 	// ProbeAfter is how long a server may be silent before it is probed, and then again before it is given up.
 	ProbeAfter time.Duration
+	// StateFile, if set, is where the configuration is kept across restarts. OnRestore may be nil.
+	StateFile string
+	OnRestore func([]netip.AddrPort)
 }
 
 // Client is the one goroutine that owns the stream and the store, and the ways to talk to it.
@@ -68,6 +71,7 @@ type Client struct {
 	// source indexes the server that the cache's versions came from.
 	source   int
 	accepted versions
+	state    stateKeeper
 }
 
 // New returns a client that does nothing until it is run.
@@ -106,7 +110,12 @@ func (c *Client) Records(ctx context.Context) ([]store.Record, error) {
 
 // Run keeps a stream open until ctx ends.
 func (c *Client) Run(ctx context.Context, sink Sink) {
-	c.sink, c.store = sink, store.New(c.options.Store, sink)
+	var publishTo store.Sink = sink
+	if c.options.StateFile != "" {
+		publishTo = savingSink{Sink: sink, client: c}
+		c.loadState(time.Now())
+	}
+	c.sink, c.store = sink, store.New(c.options.Store, publishTo)
 	c.timer = time.NewTimer(0)
 	defer c.timer.Stop()
 	backoff := transport.Backoff{Random: c.options.Random}
@@ -118,15 +127,22 @@ func (c *Client) Run(ctx context.Context, sink Sink) {
 		}
 		var back preferredIsBack
 		switch {
+		case ctx.Err() != nil:
 		case errors.As(err, &back):
 			index = back.index
+		case errors.Is(err, errRestoreDue):
+			c.restore(time.Now())
 		// As in gRFC A71, fall back to the next server only if something is wanted that is not cached.
 		case !answered && index+1 < len(c.options.Servers) && (c.summary.Waiting || index < lastToAnswer):
 			index++
 		default:
 			index = 0
+			c.restore(time.Now())
 			c.pause(ctx, backoff.Next())
 		}
+	}
+	if c.state.changed {
+		c.save(time.Now())
 	}
 }
 
@@ -166,7 +182,7 @@ func (c *Client) pause(ctx context.Context, duration time.Duration) {
 		case <-ctx.Done():
 		case <-c.wake:
 			c.takeCalls()
-		case <-c.alarm(c.store.Due()):
+		case <-c.alarm(earliest(c.store.Due(), c.state.saveDue())):
 		}
 	}
 }
@@ -198,9 +214,16 @@ func (c *Client) takeCalls() {
 }
 
 func (c *Client) settle(now time.Time) {
-	if !c.store.Settle(now) {
-		return
+	if c.store.Settle(now) {
+		c.summarize()
+		c.state.changed = c.options.StateFile != "" && c.summary.Configured
 	}
+	if c.state.changed && !now.Before(c.state.saveDue()) {
+		c.save(now)
+	}
+}
+
+func (c *Client) summarize() {
 	c.summary = c.store.Summarize()
 	c.options.Reporter.Configure(c.options.Servers[c.source].Conn, c.summary.Reported)
 	c.report(func(s *Status) {

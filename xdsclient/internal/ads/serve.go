@@ -68,6 +68,9 @@ func (x *streamRun) run(ctx context.Context, back <-chan preferredIsBack) error 
 	for {
 		now := time.Now()
 		x.settle(now)
+		if x.state.loaded != nil && !now.Before(x.state.restoreAt) {
+			return errRestoreDue
+		}
 		if err := x.checkSilence(now); err != nil {
 			return err
 		}
@@ -98,7 +101,7 @@ func (x *streamRun) run(ctx context.Context, back <-chan preferredIsBack) error 
 			x.receive(response)
 		case <-x.stream.alive:
 			x.heard(time.Now())
-		case <-x.alarm(earliest(due, x.deadline, x.store.Due())):
+		case <-x.alarm(earliest(due, x.deadline, x.store.Due(), x.state.restoreAt, x.state.saveDue())):
 		}
 	}
 }
@@ -160,7 +163,7 @@ func (x *streamRun) receive(response proto.Message) {
 func (x *streamRun) heard(now time.Time) {
 	x.deadline, x.probing = now.Add(x.options.ProbeAfter), false
 	x.store.Heard(now)
-	x.report(func(s *Status) { s.Connected, s.LastHeard = true, now })
+	x.report(func(s *Status) { s.Connected, s.LastHeard, s.Restored = true, now, false })
 	if !x.connected {
 		x.connected = true
 		x.sink.SetConnected(true)

@@ -20,6 +20,8 @@ type Status struct {
 	Connected bool
 	// NotReady says why the first configuration has not arrived. It is empty ever after.
 	NotReady string
+	// Restored says that the configuration is the one stored by an earlier process, and no server has been heard since.
+	Restored bool
 	// LastError is why the latest stream ended or could not be opened.
 	LastError string
 	// LastHeard is when the configuration was last known to be current, and LastUpdate when it last changed.

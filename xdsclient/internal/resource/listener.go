@@ -27,6 +27,9 @@ type Listener struct {
 	Self *mesh.Self
 }
 
+// Unknown reports whether the listener says only that the server knows nothing of its address.
+func (l *Listener) Unknown() bool { return l.Kind == mesh.Unowned }
+
 func (d *Decoder) decodeListener(raw *anypb.Any) Decoded {
 	var in listenerv3.Listener
 	if err := unpack(raw, &in); err != nil {

@@ -19,6 +19,8 @@ type destination struct {
 	serving   chain
 	published *mesh.Destination
 	hold      hold
+	// stored is what the latest Snapshot took for this address.
+	stored []Stored
 }
 
 // chain is a listener with what it refers to. Its listener is nil if no choice has been made yet.

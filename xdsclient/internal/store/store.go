@@ -87,6 +87,8 @@ type entry struct {
 	// dropAt, if set, is when a deleted value goes.
 	dropAt    time.Time
 	rejection *Rejection
+	// refused is the raw form of an invalid resource, while there is no good value.
+	refused *anypb.Any
 }
 
 // Rejection says why the latest version of a resource is not in use.

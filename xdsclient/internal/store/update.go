@@ -126,6 +126,9 @@ func (s *Store) take(now time.Time, t resource.Type, in Incoming, mentioned map[
 	e.absent, e.dropAt = false, time.Time{}
 	if decoded.Err != nil {
 		e.reject(&Rejection{Version: in.Version, Time: now, Err: decoded.Err}, s.rules.FailOnDataErrors)
+		if e.value == nil {
+			e.refused = in.Raw
+		}
 		return name, false, decoded.Err
 	}
 	// An unchanged resource keeps its pointer, which is how everything downstream knows.
@@ -133,7 +136,7 @@ func (s *Store) take(now time.Time, t resource.Type, in Incoming, mentioned map[
 	if changed {
 		e.value, e.raw, e.updated = decoded.Value, in.Raw, now
 	}
-	e.version, e.rejection = in.Version, nil
+	e.version, e.rejection, e.refused = in.Version, nil, nil
 	return name, changed, nil
 }
 
