@@ -23,6 +23,9 @@ func (d *Destination) Select(head *message.Head) *Route {
 	return nil
 }
 
+// HasOwnHost reports whether a virtual host applies to the destination whatever authority a request gives.
+func (d *Destination) HasOwnHost() bool { return d.virtualHost(&message.Head{}) != nil }
+
 // virtualHost prefers a host that names the authority, then one that names the destination, then "*".
 func (d *Destination) virtualHost(head *message.Head) *VirtualHost {
 	if len(d.Hosts) == 1 && d.Hosts[0].takesAll() {

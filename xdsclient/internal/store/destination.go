@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
@@ -66,7 +67,9 @@ func (s *Store) resolve(now time.Time, d *destination) {
 }
 
 // vanished reports whether a destination has no routes, and the server has not said that it means it.
-func (c chain) vanished() bool { return c.routes == nil && !c.listener.ConfirmedRemoval }
+func (c chain) vanished() bool {
+	return (c.routes == nil || len(c.routes.Hosts) == 0) && !c.listener.ConfirmedRemoval
+}
 
 // choose decides between the serving chain and a next one that is unfinished, refused or gone.
 func (s *Store) choose(now time.Time, d *destination, next chain) chain {
@@ -136,6 +139,9 @@ func (d *destination) build() *mesh.Destination {
 		return out
 	}
 	out.Hosts = slices.Clone(d.serving.routes.Hosts)
+	if leftUnrouted(listener, out) {
+		return &mesh.Destination{Address: d.address, Kind: mesh.Unowned}
+	}
 	for i := range out.Hosts {
 		routes := slices.Clone(out.Hosts[i].Routes)
 		for j := range routes {
@@ -144,6 +150,15 @@ func (d *destination) build() *mesh.Destination {
 		out.Hosts[i].Routes = routes
 	}
 	return out
+}
+
+// leftUnrouted reports whether a third-party server lists an address that it does not mean to route. istiod has a
+// listener for every Service port, but a virtual host only for HTTP ports. Some of its releases also send the
+// virtual hosts of other Services that have the same port number.
+func leftUnrouted(listener *resource.Listener, d *mesh.Destination) bool {
+	fromController := listener.Name != ""
+	fromIstiod := strings.HasPrefix(listener.RoutesName, "outbound|")
+	return !fromController && (len(d.Hosts) == 0 || fromIstiod && !d.HasOwnHost())
 }
 
 // link puts the real clusters and the listener's timeout into a copy of a route.
