@@ -31,10 +31,23 @@ var errRestoreDue = fmt.Errorf("the pod's configuration did not arrive within %v
 
 // storedConfig is the content of the state file.
 type storedConfig struct {
-	// Node and Server say whose configuration it is.
+	owner
+	store.Snapshot
+}
+
+// owner says whose configuration a file holds.
+type owner struct {
+	Pod    string `json:"pod"`
 	Node   string `json:"node"`
 	Server string `json:"server"`
-	store.Snapshot
+}
+
+func (c *Client) owner() owner {
+	o := owner{Pod: c.options.Store.Pod, Node: c.options.Node.GetId(), Server: c.options.Servers[0].Name}
+	if !c.isController() {
+		o.Pod = c.options.Store.Self.Pod
+	}
+	return o
 }
 
 // stateKeeper is the part of a Client that keeps the configuration across restarts.
@@ -93,8 +106,8 @@ func (c *Client) readState() (*store.Snapshot, error) {
 	if err := json.Unmarshal(content, &stored); err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w", c.state.file.Path, err)
 	}
-	if stored.Node != c.options.Node.GetId() || stored.Server != c.options.Servers[0].Name {
-		return nil, fmt.Errorf("%s is what %s sent to %q", c.state.file.Path, stored.Server, stored.Node)
+	if stored.owner != c.owner() {
+		return nil, fmt.Errorf("%s is what %s sent to %q as node %q", c.state.file.Path, stored.Server, stored.Pod, stored.Node)
 	}
 	return &stored.Snapshot, nil
 }
@@ -126,7 +139,7 @@ func (c *Client) save(now time.Time) {
 	}
 	k.overLimit = omitted > 0
 
-	err := k.write(storedConfig{Node: c.options.Node.GetId(), Server: c.options.Servers[0].Name, Snapshot: snapshot})
+	err := k.write(storedConfig{owner: c.owner(), Snapshot: snapshot})
 	if err != nil && !k.failing {
 		c.log.Warn("cannot store the configuration; a restart will have to wait for the server", zap.Error(err))
 	}
