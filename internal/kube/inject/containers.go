@@ -23,7 +23,6 @@ const (
 	tokenFile       = "token"
 	bootstrapFile   = "bootstrap.json"
 	annotationsFile = "annotations"
-	tokenSeconds    = int64(3600)
 
 	// startupSeconds is long because a restart cannot help a sidecar that waits for the controller.
 	startupSeconds = 600
@@ -147,9 +146,9 @@ func (c *Config) sidecarEnv(probes probe.Probes) []corev1.EnvVar {
 }
 
 // volume is mounted by the sidecar alone, so the application cannot read its token.
-func (c *Config) volume() corev1.Volume {
+func (c *Config) volume(pod *Pod) corev1.Volume {
 	sources := []corev1.VolumeProjection{
-		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: token.Audience, ExpirationSeconds: new(tokenSeconds), Path: tokenFile}},
+		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: token.Audience, ExpirationSeconds: new(tokenSeconds(pod)), Path: tokenFile}},
 		{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: pki.RootsConfigMap}}},
 	}
 	if c.Bootstrap != "" {

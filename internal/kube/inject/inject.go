@@ -138,7 +138,7 @@ func (c *Config) addContainers(patch *jsonpatch.Patch, pod *Pod, fixed policy.Fi
 		patch.Add(list.To("0"), ours[0])
 		patch.Add(list.To("1"), ours[1])
 	}
-	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "volumes"}, len(pod.Spec.Volumes), c.volume())
+	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "volumes"}, len(pod.Spec.Volumes), c.volume(pod))
 
 	var secrets []corev1.LocalObjectReference
 	for _, name := range c.PullSecrets {
