@@ -36,6 +36,9 @@ const (
 type Destination struct {
 	Address netip.AddrPort
 	Kind    Kind
+	// Unmanaged is set for an Unowned address that is known to belong to something else, such as a node. Any other
+	// Unowned address in the cluster's ranges may be a pod that has not been reported yet.
+	Unmanaged bool
 	// Name is for people and metrics: "namespace/name:port" for a Service, the workload for a pod.
 	Name     string
 	Protocol Protocol

@@ -9,6 +9,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapb"
 )
 
 // Listener is the metadata of a listener. Its fields are those of mesh.Destination.
@@ -20,6 +21,7 @@ type Listener struct {
 	// ConfirmedRemoval is set on an unowned address whose owner the controller saw removed. If it is unset, the
 	// controller may just have an incomplete view, so a client that knew a Service there keeps it for a while.
 	ConfirmedRemoval bool
+	Unmanaged        bool
 }
 
 // Metadata encodes l.
@@ -30,7 +32,7 @@ func (l Listener) Metadata() *corev3.Metadata {
 	f.setText("protocol", protocolNames[l.Protocol])
 	f.setAnnotations("annotations", l.Annotations)
 	f.setFlag("deliberate", l.ConfirmedRemoval)
-	return f.metadata()
+	return withTyped(f.metadata(), &metadatapb.Listener{Unmanaged: l.Unmanaged})
 }
 
 // DecodeListener reads a listener's metadata. A listener from another server, which has none, is a Service.
@@ -44,12 +46,17 @@ func DecodeListener(metadata *corev3.Metadata) (Listener, error) {
 		return Listener{}, fmt.Errorf("unknown kind of destination %q", f.text("kind"))
 	}
 	protocol, _ := named(protocolNames, f.text("protocol"))
+	var typed metadatapb.Listener
+	if err := readTyped(metadata, &typed); err != nil {
+		return Listener{}, err
+	}
 	return Listener{
 		Kind:             kind,
 		Name:             f.text("name"),
 		Protocol:         protocol,
 		Annotations:      f.annotations("annotations"),
 		ConfirmedRemoval: f.flag("deliberate"),
+		Unmanaged:        typed.GetUnmanaged(),
 	}, nil
 }
 

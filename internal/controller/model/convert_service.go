@@ -2,6 +2,8 @@ package model
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,6 +39,11 @@ func (c *converter) service(source *corev1.Service) *Service {
 		return service
 	}
 	if _, foreign := source.Labels[proxyNameLabel]; foreign {
+		for _, text := range append([]string{spec.ClusterIP}, spec.ClusterIPs...) {
+			if address, err := netip.ParseAddr(text); err == nil && !slices.Contains(service.otherProxyIPs, address) {
+				service.otherProxyIPs = append(service.otherProxyIPs, address)
+			}
+		}
 		return service
 	}
 	service.annotations = policy.Select(source.Annotations)

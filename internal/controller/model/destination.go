@@ -49,6 +49,8 @@ type Destination struct {
 	// ConfirmedRemoval is set for an unowned address if the model saw its owner removed, or if a Service has the
 	// address but not this port. It is unset for an address that the model has simply never heard of.
 	ConfirmedRemoval bool
+	// Unmanaged is as in mesh.Destination.
+	Unmanaged bool
 }
 
 // Destination answers for a dialled address. As under kube-proxy, a Service comes before a pod.
@@ -75,7 +77,28 @@ func (v *View) Destination(dialled netip.AddrPort) Destination {
 	if pod := v.podAt(address); pod != nil {
 		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: v.exposureOf(pod).ports[dialled.Port()]}
 	}
-	return Destination{ConfirmedRemoval: len(services) > 0 || len(find[*removal](v, key)) > 0}
+	return Destination{ConfirmedRemoval: len(services) > 0 || len(find[*removal](v, key)) > 0, Unmanaged: v.isUnmanaged(address)}
+}
+
+// isUnmanaged reports whether an address is a node's, that of a Service which is left to another proxy, or an
+// endpoint that someone has listed by hand and that names no pod.
+func (v *View) isUnmanaged(address netip.Addr) bool {
+	key := addressKey(byAddress, address)
+	if len(find[*Node](v, key)) > 0 {
+		return true
+	}
+	if services := find[*Service](v, key); len(services) > 0 {
+		return slices.ContainsFunc(services, func(s *Service) bool { return slices.Contains(s.otherProxyIPs, address) })
+	}
+	listed := false
+	for _, slice := range find[*Slice](v, addressKey(byEndpoint, address)) {
+		namesPod := slices.ContainsFunc(slice.endpoints, func(l listing) bool { return l.address == address && l.pod != ID{} })
+		if slice.fromPods || namesPod {
+			return false
+		}
+		listed = true
+	}
+	return listed
 }
 
 // has reports whether the Service is reachable in a family.

@@ -63,6 +63,8 @@ type Service struct {
 	clusterIPs  []netip.Addr
 	// externalIPs includes the load balancer's virtual addresses.
 	externalIPs []netip.Addr
+	// otherProxyIPs holds the ClusterIPs of a Service that is left to another proxy. It has no other addresses.
+	otherProxyIPs []netip.Addr
 	// alias is the target of an ExternalName Service.
 	alias string
 	// primary is the family that a caller by name gets.
@@ -91,6 +93,9 @@ type servicePort struct {
 func (s *Service) keys() []Key {
 	var keys []Key
 	for _, address := range ownedAddresses(s) {
+		keys = append(keys, addressKey(byAddress, address))
+	}
+	for _, address := range s.otherProxyIPs {
 		keys = append(keys, addressKey(byAddress, address))
 	}
 	for _, port := range s.ports {

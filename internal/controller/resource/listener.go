@@ -71,6 +71,7 @@ func apiListener(name string, destination model.Destination, manager *hcmv3.Http
 			Protocol:         destination.Protocol,
 			Annotations:      destination.Annotations,
 			ConfirmedRemoval: destination.ConfirmedRemoval,
+			Unmanaged:        destination.Unmanaged,
 		}.Metadata(),
 	}
 }

@@ -28,7 +28,7 @@ type Listener struct {
 }
 
 // Unknown reports whether the listener says only that the server knows nothing of its address.
-func (l *Listener) Unknown() bool { return l.Kind == mesh.Unowned }
+func (l *Listener) Unknown() bool { return l.Kind == mesh.Unowned && !l.Unmanaged }
 
 func (d *Decoder) decodeListener(raw *anypb.Any) Decoded {
 	var in listenerv3.Listener

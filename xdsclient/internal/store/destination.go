@@ -128,7 +128,7 @@ func (s *Store) follow(now time.Time, listener *resource.Listener, routes *resou
 
 func (d *destination) build() *mesh.Destination {
 	listener := d.serving.listener
-	out := &mesh.Destination{Address: d.address, Kind: listener.Kind}
+	out := &mesh.Destination{Address: d.address, Kind: listener.Kind, Unmanaged: listener.Unmanaged}
 	if listener.Kind == mesh.Unowned {
 		return out
 	}

@@ -73,13 +73,61 @@ func (x *Self) GetEmptyServices() []string {
 	return nil
 }
 
+// Listener is in the listener of a dialled address.
+type Listener struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The address is unowned, and belongs to something that is known not to be a pod or a Service of the mesh.
+	Unmanaged     bool `protobuf:"varint,1,opt,name=unmanaged,proto3" json:"unmanaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Listener) Reset() {
+	*x = Listener{}
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Listener) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Listener) ProtoMessage() {}
+
+func (x *Listener) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Listener.ProtoReflect.Descriptor instead.
+func (*Listener) Descriptor() ([]byte, []int) {
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Listener) GetUnmanaged() bool {
+	if x != nil {
+		return x.Unmanaged
+	}
+	return false
+}
+
 var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDescriptor
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
 	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"-\n" +
 	"\x04Self\x12%\n" +
-	"\x0eempty_services\x18\x01 \x03(\tR\remptyServicesBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
+	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\"(\n" +
+	"\bListener\x12\x1c\n" +
+	"\tunmanaged\x18\x01 \x01(\bR\tunmanagedBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
 
 var (
 	file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescOnce sync.Once
@@ -93,9 +141,10 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP() []by
 	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescData
 }
 
-var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_internal_contract_xdswire_metadatapb_metadata_proto_goTypes = []any{
-	(*Self)(nil), // 0: outrigger.xds.v1.Self
+	(*Self)(nil),     // 0: outrigger.xds.v1.Self
+	(*Listener)(nil), // 1: outrigger.xds.v1.Listener
 }
 var file_internal_contract_xdswire_metadatapb_metadata_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -116,7 +165,7 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc), len(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
