@@ -41,6 +41,8 @@ type Model struct {
 	pending Changes
 	// removals lists the removals in the order in which they expire.
 	removals []*removal
+	// maybeEmptied holds the Services whose emptyService may be out of date.
+	maybeEmptied map[ID]struct{}
 	// These hold answers that many pods share, until the next update.
 	replicaSets map[Key]*replicaSet
 	ranges      []netip.Prefix
@@ -58,11 +60,12 @@ type Changes struct {
 // New returns an empty model.
 func New(options Options) *Model {
 	return &Model{
-		options:     options,
-		changed:     make(chan struct{}, 1),
-		objects:     map[ID]Object{},
-		indexed:     map[Key][]Object{},
-		replicaSets: map[Key]*replicaSet{},
+		options:      options,
+		changed:      make(chan struct{}, 1),
+		objects:      map[ID]Object{},
+		indexed:      map[Key][]Object{},
+		replicaSets:  map[Key]*replicaSet{},
+		maybeEmptied: map[ID]struct{}{},
 	}
 }
 
@@ -80,6 +83,7 @@ func (m *Model) Urgent() bool {
 func (m *Model) TakeChanges() Changes {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.updateEmptyServices()
 	changes := m.pending
 	m.pending = Changes{}
 	return changes
@@ -161,6 +165,8 @@ func (m *Model) set(id ID, object Object) {
 		m.set(ID{kindReplica, id.Namespace, id.Name}, replicaOf(object))
 	}
 	m.noteRemovals(old, object)
+	m.noteEmptinessInput(old)
+	m.noteEmptinessInput(object)
 
 	clear(m.replicaSets)
 	if id.Kind == KindNode || id.Kind == KindServiceCIDR {

@@ -62,6 +62,7 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 		Ports:          exposed.ports,
 		Services:       exposed.services,
 		ClusterRanges:  v.ranges(),
+		EmptyServices:  v.emptyServices(namespace),
 	}
 	if home != nil {
 		self.NamespaceAnnotations = home.annotations

@@ -30,6 +30,8 @@ const (
 	byWorkload
 	// byTopology indexes all nodes and ServiceCIDRs together.
 	byTopology
+	// byEmptiness holds the Services of a namespace that have no endpoints.
+	byEmptiness
 )
 
 var topologyKey = Key{index: byTopology}
@@ -56,6 +58,7 @@ type View struct {
 func (m *Model) Read(answer func(*View)) []Key {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.updateEmptyServices()
 	view := View{model: m}
 	answer(&view)
 	return view.read
