@@ -61,7 +61,7 @@ func TestAServiceIsForgottenOnlyWhenItIsLongUnusedAndCanBeAskedForAgain(t *testi
 	r := newRig(t, outboundOnly, setup{})
 	expectAfter := func(idle time.Duration, remembered int, why string) {
 		t.Helper()
-		r.entry.TidyAfter(idle)
+		r.entry.ExpireAfter(idle)
 		if got := len(must(r.entry.State(context.Background())).Destinations); got != remembered {
 			t.Fatalf("%d destinations are remembered %s", got, why)
 		}

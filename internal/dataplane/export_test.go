@@ -12,22 +12,22 @@ import (
 // ListenWithoutCapture opens a loopback port whose connections count as captured on their way to
 // dialed. It lets the data path run where there are no redirects. Call it before Run.
 func (p *Proxy) ListenWithoutCapture(direction report.Direction, dialed netip.AddrPort) (netip.AddrPort, error) {
-	accept := p.acceptOutbound
+	accept := p.outbound.Accept
 	if direction == report.Inbound {
-		accept = p.acceptInbound
+		accept = p.inbound.Accept
 	}
 	return p.listen(netip.MustParseAddrPort("127.77.0.1:0"), func(socket *loop.Socket, peer netip.AddrPort) {
 		accept(socket, peer, dialed)
 	})
 }
 
-// TidyAfter does the janitor's round as if every destination had been idle for that much longer.
-func (p *Proxy) TidyAfter(idle time.Duration) {
+// ExpireAfter expires idle destinations as if each had been idle for that much longer.
+func (p *Proxy) ExpireAfter(idle time.Duration) {
 	p.loop.Post(func() {
-		for _, d := range p.destinations {
-			d.idleSince = d.idleSince.Add(-idle)
+		for d := range p.routes.Destinations() {
+			d.IdleSince = d.IdleSince.Add(-idle)
 		}
-		p.tidy()
+		p.routes.ExpireIdle()
 	})
 }
 
@@ -43,23 +43,19 @@ type Held struct {
 // Held counts it.
 func (p *Proxy) Held(ctx context.Context) (Held, error) {
 	return loop.Call(ctx, p.loop, func() Held {
-		held := Held{Exchanges: len(p.exchanges.snapshot()), Sockets: p.loop.Sockets(), Bytes: p.loop.Buffers.Used(), Kept: p.keptBytes}
-		for _, port := range p.ports {
-			held.Load += int(port.load)
+		held := Held{Exchanges: p.exchanges.Open(), Load: p.pod.Load(), Sockets: p.loop.Sockets(), Bytes: p.loop.Buffers.Used(), Kept: p.pod.Memory.Replays}
+		for c := range p.routes.Clusters() {
+			held.Load += c.InFlight
 		}
-		for _, d := range p.destinations {
-			for _, c := range d.clusters {
-				held.Load += c.inFlight
-			}
-		}
-		for c := range p.clients {
-			if c.linked {
+		for c := range p.inbound.Conns() {
+			if c.Linked() {
 				held.Sockets--
 			}
 		}
-		for _, b := range p.backends {
-			if held.Users += b.users; b.meshed() {
-				held.Sockets -= b.sockets
+		for pool := range p.pools.All() {
+			held.Users += pool.Leases()
+			if pool.Key().Kind.UsesLinks() {
+				held.Sockets -= p.pools.Connections(pool.Key())
 			}
 		}
 		return held

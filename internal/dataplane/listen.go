@@ -40,7 +40,7 @@ func (p *Proxy) listenCaptured(address netip.AddrPort, accept acceptor) error {
 	_, err := p.listen(address, func(socket *loop.Socket, peer netip.AddrPort) {
 		dialed, err := intercept.OriginalDestination(socket.Descriptor(), address)
 		if err != nil {
-			p.Log.Debug("a connection's destination is unknown", zap.Stringer("peer", peer), zap.Error(err))
+			p.log.Debug("a connection's destination is unknown", zap.Stringer("peer", peer), zap.Error(err))
 			socket.Reset()
 			return
 		}
@@ -50,7 +50,7 @@ func (p *Proxy) listenCaptured(address netip.AddrPort, accept acceptor) error {
 }
 
 func (p *Proxy) listen(address netip.AddrPort, accept func(*loop.Socket, netip.AddrPort)) (netip.AddrPort, error) {
-	listener, err := p.loop.Listen(address, accept, func() { p.Observer.Limit(report.LimitDescriptors) })
+	listener, err := p.loop.Listen(address, accept, func() { p.observer.Limit(report.LimitDescriptors) })
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
@@ -61,7 +61,7 @@ func (p *Proxy) listen(address netip.AddrPort, accept func(*loop.Socket, netip.A
 func (p *Proxy) acceptCapturedOutbound(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	switch {
 	case !dialed.Addr().IsLoopback():
-		p.acceptOutbound(socket, peer, dialed)
+		p.outbound.Accept(socket, peer, dialed)
 	case dialed.Port() == intercept.CanaryPort:
 		socket.Write([]byte(intercept.CanaryReply))
 		socket.Close()
@@ -75,5 +75,5 @@ func (p *Proxy) acceptCapturedInbound(socket *loop.Socket, peer, dialed netip.Ad
 		socket.Reset()
 		return
 	}
-	p.acceptInbound(socket, peer, dialed)
+	p.inbound.Accept(socket, peer, dialed)
 }

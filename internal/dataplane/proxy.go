@@ -1,58 +1,44 @@
-// Package dataplane is the data path: it takes the pod's captured connections, and carries each request
-// to a backend, or from a caller to the application.
+// Package dataplane assembles the data path, which takes the pod's captured connections and carries
+// each request to a backend, or from a caller to the application. docs/architecture.md follows one
+// request through the packages below this one.
 //
-// Everything runs on one event loop. The exported methods may be called from any goroutine; they
-// post to the loop, and nothing else here is touched from outside it.
+// Everything runs on one event loop. Proxy's methods may be called from any goroutine; they post to
+// the loop, and nothing else here or below is touched from outside it.
 package dataplane
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"math/rand/v2"
-	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
-	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/handshake"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/inbound"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/outbound"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
 )
 
 const (
 	defaultBufferBudget = 256 << 20
-	// farewellTime is how long the last GOAWAYs and replies get to reach their peers at exit.
-	farewellTime = 500 * time.Millisecond
-	farewellPoll = 5 * time.Millisecond
+	// shutdownTime is how long the last GOAWAYs and replies get to reach their peers at exit.
+	shutdownTime = 500 * time.Millisecond
+	shutdownPoll = 5 * time.Millisecond
 )
-
-// Discovery is asked about each address on first use. Its methods must not block.
-type Discovery interface {
-	Watch(netip.AddrPort)
-	Unwatch(netip.AddrPort)
-}
-
-// Credentials are the sidecar's certificate and roots. Its methods must not block.
-type Credentials interface {
-	// ClientConfig accepts only the given identity. It fails if there is no valid certificate.
-	ClientConfig(peerIdentity string) (*tls.Config, error)
-	// ServerConfig requires and verifies a client's certificate.
-	ServerConfig() (*tls.Config, error)
-	// Verify checks a chain against the present roots and time.
-	Verify(chain []*x509.Certificate) (identity string, err error)
-	// Refusal sorts a handshake's error into one of a few names.
-	Refusal(handshakeErr error) string
-}
 
 // Options configures a Proxy.
 type Options struct {
 	Log       *zap.Logger
 	Observer  report.Observer
-	Discovery Discovery
+	Discovery route.Discovery
 	// Credentials is nil for a sidecar without mutual TLS.
-	Credentials Credentials
+	Credentials handshake.Credentials
 	// SocketMark is put on the proxy's own connections, unless it is zero.
 	SocketMark int
 	// BufferBudget bounds the bytes that are held for slow peers; zero means 256 MiB.
@@ -63,38 +49,21 @@ type Options struct {
 
 // Proxy is one sidecar's data path.
 type Proxy struct {
-	Options
-	loop    *loop.Loop
-	random  *rand.Rand
-	started time.Time
+	log      *zap.Logger
+	observer report.Observer
 
-	self *mesh.Self
-	// configured is when self first arrived.
-	configured time.Time
-	receiving  policy.Receiving
-	connected  bool
-	// connectedAt is when the control plane last became reachable.
-	connectedAt time.Time
-	draining    bool
-	// certified is set once there has been a certificate.
-	certified bool
+	// These belong to the pod.
+	pod    *pod.State
+	routes *route.Table
 
-	listeners    []*loop.Listener
-	clients      map[*client]struct{}
-	destinations map[netip.AddrPort]*destination
-	backends     map[backendKey]*backend
-	ports        map[uint16]*port
-	exchanges    exchangeList
-	spares       loop.FreeList[exchange]
-	handshakes   int
-	lastUnmeshed time.Time
-	// keptBytes is the memory of all exchanges' replays.
-	keptBytes int64
-
-	watchdog, janitor, farewell loop.Timer
-	rounds                      int
-	// record is reused, since an Observer may not keep it.
-	record report.Request
+	// These belong to the loop.
+	loop          *loop.Loop
+	listeners     []*loop.Listener
+	pools         *pool.Set
+	exchanges     *exchange.Factory
+	inbound       *inbound.Server
+	outbound      *outbound.Server
+	shutdownTimer loop.Timer
 }
 
 // New makes a proxy that listens on nothing yet.
@@ -113,64 +82,64 @@ func New(options Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{
-		Options:      options,
-		loop:         events,
-		random:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		started:      events.Now(),
-		clients:      map[*client]struct{}{},
-		destinations: map[netip.AddrPort]*destination{},
-		backends:     map[backendKey]*backend{},
-		ports:        map[uint16]*port{},
-	}, nil
+	p := &Proxy{log: options.Log, observer: options.Observer, pod: pod.New(options.BufferBudget), loop: events}
+	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
+	p.routes = route.NewTable(route.Options{Pod: p.pod, Discovery: options.Discovery, Observer: p.observer, Now: events.Now, Random: random})
+
+	tls := handshake.TLS{Credentials: options.Credentials, Observer: p.observer}
+	p.pools = pool.NewSet(&pool.Dialer{
+		Loop: events, Observer: p.observer, TLS: tls,
+		CertificateDeadline: events.Now().Add(pod.StartupWait),
+		ServeOwn:            func(far *loop.Socket, key pool.Key) { p.inbound.AcceptOwn(far, key) },
+	})
+	p.exchanges = &exchange.Factory{Loop: events, Observer: p.observer, Memory: &p.pod.Memory, Random: random}
+	p.inbound = inbound.New(p.pod, p.exchanges, p.pools, tls)
+	p.outbound = outbound.New(p.routes, p.exchanges, p.pools)
+	return p, nil
 }
 
 // Run serves until ctx ends, and then closes every connection.
 func (p *Proxy) Run(ctx context.Context) error {
-	stop := context.AfterFunc(ctx, func() { p.loop.Post(p.sayFarewell) })
+	stop := context.AfterFunc(ctx, func() { p.loop.Post(p.shutdown) })
 	defer stop()
 	return p.loop.Run()
 }
 
-// sayFarewell tells callers which of their requests were not taken, so that they can send those elsewhere.
-func (p *Proxy) sayFarewell() {
+// shutdown tells callers which of their requests were not taken, so that they can send those elsewhere.
+func (p *Proxy) shutdown() {
 	for _, listener := range p.listeners {
 		listener.Close()
 	}
-	deadline := p.loop.Now().Add(farewellTime)
-	var wait func()
-	wait = func() {
-		for c := range p.clients {
-			c.stopAccepting()
-		}
-		for _, b := range p.backends {
-			b.closeUnusedSince(deadline)
-		}
-		if p.loop.Sockets() == 0 || p.loop.Now().After(deadline) {
-			p.loop.Stop()
-			return
-		}
-		p.loop.After(&p.farewell, farewellPoll, wait)
+	p.closeConnections(p.loop.Now().Add(shutdownTime))
+}
+
+// closeConnections closes what has no request, again and again, and stops the loop when nothing is left or at the deadline.
+func (p *Proxy) closeConnections(deadline time.Time) {
+	for c := range p.inbound.Conns() {
+		c.StopAccepting()
 	}
-	wait()
+	for c := range p.outbound.Conns() {
+		c.StopAccepting()
+	}
+	p.pools.CloseUnusedSince(deadline)
+	if p.loop.Sockets() == 0 || p.loop.Now().After(deadline) {
+		p.loop.Stop()
+		return
+	}
+	p.loop.After(&p.shutdownTimer, shutdownPoll, func() { p.closeConnections(deadline) })
 }
 
 // SetSelf applies the pod's own configuration, also to what is already open.
 func (p *Proxy) SetSelf(self *mesh.Self) {
 	p.loop.Post(func() {
-		age := p.receiving.MaxConnectionAge
-		if p.self == nil {
-			p.configured = p.loop.Now()
+		maxAge := p.pod.Receiving.MaxConnectionAge
+		p.pod.SetSelf(p.loop.Now(), self)
+		p.inbound.EndDenied()
+		if maxAge != p.pod.Receiving.MaxConnectionAge {
+			p.inbound.ApplyMaxAge()
 		}
-		p.self = self
-		p.receiving, _ = policy.ResolveReceiving(
-			policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
-			policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations})
-		p.applyReceiving(age != p.receiving.MaxConnectionAge)
-		for _, d := range p.destinations {
-			d.compile()
-			d.release()
-		}
+		p.routes.ApplySelf()
+		p.outbound.ReviewWaiting()
 		if self.Terminating {
 			p.drain()
 		}
@@ -179,65 +148,33 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 
 // SetDestination applies what the control plane says of an address.
 func (p *Proxy) SetDestination(config *mesh.Destination) {
-	p.loop.Post(func() {
-		if d := p.destinations[config.Address]; d != nil {
-			d.update(config)
-		}
-	})
+	p.loop.Post(func() { p.outbound.SetDestination(config) })
 }
 
 // SetConnected says whether the control plane can be asked.
 func (p *Proxy) SetConnected(connected bool) {
 	p.loop.Post(func() {
-		if connected && !p.connected {
-			p.connectedAt = p.loop.Now()
-		}
-		p.connected = connected
-		for _, d := range p.destinations {
-			d.release()
-		}
+		p.pod.SetConnected(p.loop.Now(), connected)
+		p.outbound.ReviewWaiting()
 	})
 }
 
 // RootsChanged retires the links whose peers are no longer trusted.
 func (p *Proxy) RootsChanged() {
 	p.loop.Post(func() {
-		for c := range p.clients {
-			if p.distrusts(c.chain) {
-				c.retire()
-			}
-		}
-		for _, b := range p.backends {
-			b.retireShared(func(s *sharedConn) bool { return p.distrusts(s.chain) })
-		}
+		p.inbound.RetireDistrusted()
+		p.pools.RetireDistrusted()
 	})
-}
-
-func (p *Proxy) distrusts(chain []*x509.Certificate) bool {
-	if len(chain) == 0 {
-		return false
-	}
-	_, err := p.Credentials.Verify(chain)
-	return err != nil
 }
 
 // Drain hands new inbound requests back, and asks unmeshed callers to reconnect. Outbound calls go on.
 func (p *Proxy) Drain() { p.loop.Post(p.drain) }
 
 func (p *Proxy) drain() {
-	if p.draining {
+	if p.pod.Draining {
 		return
 	}
-	p.draining = true
-	p.event(report.EventDrain, "", "draining: new inbound requests are handed back")
-	for c := range p.clients {
-		// Links stay, for the requests that have nowhere else to go.
-		if c.direction == report.Inbound && !c.linked {
-			c.retire()
-		}
-	}
-}
-
-func (p *Proxy) event(kind report.EventKind, destination, text string) {
-	p.Observer.Event(report.Event{Time: p.loop.Now(), Kind: kind, Destination: destination, Message: text})
+	p.pod.Draining = true
+	p.observer.Event(report.Event{Time: p.loop.Now(), Kind: report.EventDrain, Message: "draining: new inbound requests are handed back"})
+	p.inbound.RetireUnmeshed()
 }

@@ -1,15 +1,15 @@
 package dataplane
 
 import (
-	"cmp"
 	"context"
+	"iter"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
 )
 
 // explainPoll is how often Explain looks whether the control plane has answered.
@@ -21,32 +21,32 @@ func (p *Proxy) Activity(ctx context.Context) (report.Activity, error) {
 }
 
 func (p *Proxy) activity() report.Activity {
-	activity := report.Activity{Draining: p.draining, LastUnmeshedCall: p.lastUnmeshed}
-	for x := p.exchanges.first; x != nil; x = x.next {
-		requests, streams := &activity.OutboundRequests, &activity.OutboundStreams
-		if x.client.direction == report.Inbound {
-			requests, streams = &activity.InboundRequests, &activity.InboundStreams
-		}
-		switch {
-		case x.probe:
-		case x.tunnel || x.head.Version == message.Opaque:
-			*streams++
-		default:
-			*requests++
+	activity := report.Activity{Draining: p.pod.Draining, LastUnmeshedCall: p.pod.LastUnmeshedCall}
+	activity.InboundRequests, activity.InboundStreams = countExchanges(p.inbound.Conns())
+	activity.OutboundRequests, activity.OutboundStreams = countExchanges(p.outbound.Conns())
+	return activity
+}
+
+func countExchanges(conns iter.Seq[*downstream.Conn]) (requests, streams int) {
+	for c := range conns {
+		for x := range c.Exchanges() {
+			if x.IsByteStream() {
+				streams++
+			} else {
+				requests++
+			}
 		}
 	}
-	return activity
+	return requests, streams
 }
 
 // State returns a copy of the data path's state.
 func (p *Proxy) State(ctx context.Context) (report.State, error) {
 	return loop.Call(ctx, p.loop, func() report.State {
-		state := report.State{Self: p.self, Activity: p.activity(), BufferedBytes: p.loop.BufferedBytes(), BufferBudget: p.BufferBudget}
-		for _, d := range p.destinations {
-			state.Destinations = append(state.Destinations, d.state())
+		return report.State{
+			Self: p.pod.Self, Activity: p.activity(), Destinations: p.outbound.State(),
+			BufferedBytes: p.loop.BufferedBytes(), BufferBudget: p.pod.Memory.Budget,
 		}
-		slices.SortFunc(state.Destinations, func(a, b report.Destination) int { return a.Address.Compare(b.Address) })
-		return state
 	})
 }
 
@@ -54,13 +54,13 @@ func (p *Proxy) State(ctx context.Context) (report.State, error) {
 func (p *Proxy) Explain(ctx context.Context, address netip.AddrPort) (report.Destination, error) {
 	ticker := time.NewTicker(explainPoll)
 	defer ticker.Stop()
-	for deadline := time.Now().Add(discoveryWait); ; {
-		var askable bool
+	for deadline := time.Now().Add(route.DiscoveryWait); ; {
+		var connected bool
 		state, err := loop.Call(ctx, p.loop, func() report.Destination {
-			askable = p.connected
-			return p.destination(address).state()
+			connected = p.pod.Connected
+			return p.outbound.Explain(address)
 		})
-		if err != nil || state.Config != nil || !askable || time.Now().After(deadline) {
+		if err != nil || state.Config != nil || !connected || time.Now().After(deadline) {
 			return state, err
 		}
 		select {
@@ -69,33 +69,4 @@ func (p *Proxy) Explain(ctx context.Context, address netip.AddrPort) (report.Des
 			return state, ctx.Err()
 		}
 	}
-}
-
-// state gives the handling that a connection gets in the end, if nothing new is learnt while it waits.
-func (d *destination) state() report.Destination {
-	state := report.Destination{Address: d.address, Config: d.config, Handling: report.Waiting}
-	if d.proxy.self != nil {
-		state.Handling, _ = d.handling(time.Time{})
-	}
-	if d.owned() {
-		for _, c := range d.clusters {
-			state.Clusters = append(state.Clusters, c.state())
-		}
-	}
-	slices.SortFunc(state.Clusters, func(a, b report.Cluster) int { return cmp.Compare(a.Config.Name, b.Config.Name) })
-	return state
-}
-
-func (c *cluster) state() report.Cluster {
-	p := c.destination.proxy
-	state := report.Cluster{Config: c.config, Settings: c.settings, Balancer: c.balancer.Status(p.loop.Now()), Queued: len(c.queue)}
-	for _, e := range c.endpoints {
-		past := c.lastFailures[e.ID]
-		backend := report.Backend{Endpoint: e, LastFailure: past.why, LastFailureTime: past.when}
-		if b := p.backends[c.backendKey(e)]; b != nil {
-			backend.Connections = b.sockets
-		}
-		state.Backends = append(state.Backends, backend)
-	}
-	return state
 }

@@ -33,6 +33,8 @@ type Failure struct {
 	HasCode bool
 	// Oversize marks a head or trailers that went beyond our limits.
 	Oversize bool
+	// Stalled marks a backend that was passed over because it seemed cut off. It may yet be alive.
+	Stalled bool
 	// Load is the receiver's number of requests in flight, if Progress is HandedBack.
 	Load int32
 }

@@ -78,6 +78,11 @@ func Reasons() []Reason {
 // Known reports whether this release defines r. A later release's sidecar may send others.
 func (r Reason) Known() bool { return r < reasonCount }
 
+// Unreachable reports whether the request never got to the application that it was meant for, so that others would not either.
+func (r Reason) Unreachable() bool {
+	return r == ConnectFailed || r == HandshakeFailed || r == NotListening || r == WrongPod
+}
+
 // String returns the value of the outrigger-error header and of the metrics' reason label.
 func (r Reason) String() string { return reasons[r].name }
 

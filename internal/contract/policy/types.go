@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/lb"
@@ -97,6 +98,16 @@ type RetryOn struct {
 	// Reset is a connection or stream that ended before the reply began.
 	Reset         bool
 	NonIdempotent bool
+}
+
+// ListsStatus reports whether an HTTP status is one of the outcomes.
+func (on *RetryOn) ListsStatus(status int) bool {
+	return on.ServerError && status/100 == 5 || slices.Contains(on.Statuses, status)
+}
+
+// ListsGRPCStatus reports whether a gRPC status is one of the outcomes.
+func (on *RetryOn) ListsGRPCStatus(code int) bool {
+	return code >= 0 && code < 32 && on.GRPCCodes&(1<<code) != 0
 }
 
 // PortRange is an inclusive range of ports.

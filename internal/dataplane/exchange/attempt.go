@@ -1,0 +1,102 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+)
+
+// attempt is one try at one backend.
+type attempt struct {
+	endpoint *mesh.Endpoint
+	feedback Feedback
+	lease    pool.Lease
+	// stream is nil until there is a connection.
+	stream message.BackendStream
+	start  time.Time
+
+	open, failed bool
+}
+
+// startAttempt asks the upstream where to go, and asks that backend's pool for a stream.
+func (x *Exchange) startAttempt() {
+	hop, why := x.upstream.Next(x)
+	if why.Reason != failure.None {
+		x.Finish(why)
+		return
+	}
+	a := &x.attempt
+	a.endpoint, a.feedback, a.start, a.open = hop.Endpoint, hop.Feedback, x.factory.Loop.Now(), true
+	if hop.Endpoint != nil {
+		x.head.Terms = hop.Terms
+	}
+	if hop.Pool == nil {
+		pool.OpenTCP(hop.Socket, (*replySide)(x))
+		return
+	}
+	need := pool.Need{Version: x.head.Version, Fresh: x.history.metClosingConnection(), CanFailOver: hop.CanFailOver}
+	hop.Pool.Acquire(&a.lease, (*replySide)(x), need)
+	if !x.finished && a.stream == nil {
+		x.pauseRequest()
+	}
+}
+
+// sendRequest sends the request, as far as it has come, on a backend's stream.
+func (x *Exchange) sendRequest(stream message.BackendStream) {
+	x.attempt.stream = stream
+	x.sidecarTime = time.Since(x.start)
+	if x.plan.AttemptTimeout > 0 {
+		x.factory.Loop.After(&x.ownTimers().wait, x.plan.AttemptTimeout, func() {
+			x.attemptFailed(failure.Failure{Reason: failure.Timeout, Progress: failure.Sent, Detail: "no reply within the route's timeout for one attempt"})
+		})
+	}
+	x.resumeRequest()
+	stream.Pause(x.clientCongested)
+	stream.SendHead(x.head, x.headOnly)
+	if !x.headOnly {
+		x.sendReplay(stream)
+	}
+	if x.halfClosed {
+		stream.SendHalfClose()
+	}
+}
+
+// resumeRequest lets the body flow. On a link that grants credit, after which the caller can no longer
+// send a long body elsewhere. So such a body waits one turn, which is enough to find out whether the
+// application had already closed the idle HTTP/1 connection that it is about to use.
+func (x *Exchange) resumeRequest() {
+	long := x.head.Length == message.UnknownLength || x.head.Length > message.ReplayBytes
+	http1 := x.head.Version == message.HTTP10 || x.head.Version == message.HTTP11
+	if x.clientLinked && http1 && long {
+		x.pauseRequest()
+		x.factory.Loop.After(&x.ownTimers().credit, 0, func() { x.down.Pause(false) })
+		return
+	}
+	x.down.Pause(false)
+}
+
+// endAttempt releases the backend, and tells the upstream how it did.
+func (x *Exchange) endAttempt(why failure.Failure) report.Attempt {
+	a := &x.attempt
+	if x.timers != nil {
+		x.timers.wait.Stop()
+		x.timers.credit.Stop()
+	}
+	if a.stream != nil {
+		a.stream.Close(why)
+	}
+	a.lease.Release()
+	if x.replyEnded {
+		why = failure.Failure{}
+	}
+	record := report.Attempt{Endpoint: a.endpoint, Duration: x.factory.Loop.Now().Sub(a.start), Status: x.status, Failure: why}
+	if a.feedback != nil {
+		a.feedback.OnEnd(Result{Attempt: record, GRPCStatus: x.grpcStatus, Tunnel: x.tunnel})
+	}
+	*a = attempt{}
+	return record
+}

@@ -1,0 +1,136 @@
+package exchange
+
+import (
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+)
+
+// requestSide is an exchange as the handler of the client's stream.
+type requestSide Exchange
+
+func (r *requestSide) OnData(p []byte, end bool) {
+	x := (*Exchange)(r)
+	x.requestBytes += int64(len(p))
+	x.requestEnded = x.requestEnded || end
+	x.keepData(p)
+	switch {
+	case x.finished:
+	case x.attempt.stream == nil:
+		x.pauseRequest()
+	default:
+		x.attempt.stream.SendData(p, end)
+		x.finishIfEnded()
+	}
+}
+
+func (r *requestSide) OnTrailers(fields []message.Field) {
+	x := (*Exchange)(r)
+	x.requestEnded = true
+	x.keepTrailers(fields)
+	if x.finished {
+		return
+	}
+	if up := x.attempt.stream; up != nil {
+		up.SendTrailers(x.replay.trailers)
+	}
+	x.finishIfEnded()
+}
+
+func (r *requestSide) OnHalfClose() {
+	r.halfClosed = true
+	if up := r.attempt.stream; up != nil {
+		up.SendHalfClose()
+	}
+}
+
+func (r *requestSide) OnCongestion(congested bool) {
+	r.clientCongested = congested
+	if up := r.attempt.stream; up != nil {
+		up.Pause(congested)
+	}
+}
+
+func (r *requestSide) OnFailure(why failure.Failure) {
+	x := (*Exchange)(r)
+	// A sidecar that cancels gives its own reason, such as its timeout. Here that is a client that has gone.
+	if x.clientLinked && why.Reason.Side() == failure.Backend {
+		why.Reason = failure.ClientGone
+	}
+	x.countOversize(why)
+	x.Finish(why)
+}
+
+// replySide is an exchange as a pool's waiter, and the handler of the backend's stream.
+type replySide Exchange
+
+func (r *replySide) OnStream(stream message.BackendStream) { (*Exchange)(r).sendRequest(stream) }
+
+func (r *replySide) OnNoStream(why failure.Failure) { (*Exchange)(r).attemptFailed(why) }
+
+func (r *replySide) OnHead(head *message.Head, end bool) {
+	x := (*Exchange)(r)
+	if head.Interim() {
+		x.down.SendHead(head, false)
+		return
+	}
+	if x.head.Version != message.Opaque {
+		x.status = head.Status
+	}
+	if end {
+		x.readGRPCStatus(head.Fields)
+	}
+	if feedback := x.attempt.feedback; feedback != nil {
+		feedback.OnHead(head)
+	}
+	if x.policyRetriesReply() && x.takeRetry() {
+		x.history.furthest = failure.Sent
+		x.retryAfterPause(failure.Failure{})
+		return
+	}
+	x.replyBegun, x.tunnel = true, head.Tunnel
+	x.dropReplay()
+	if x.timers != nil {
+		x.timers.wait.Stop()
+		if x.tunnel {
+			x.timers.deadline.Stop()
+		}
+	}
+	x.down.SendHead(head, end)
+	x.afterReplyPart(end)
+}
+
+func (r *replySide) OnData(p []byte, end bool) {
+	r.replyBytes += int64(len(p))
+	r.down.SendData(p, end)
+	(*Exchange)(r).afterReplyPart(end)
+}
+
+func (r *replySide) OnTrailers(fields []message.Field) {
+	x := (*Exchange)(r)
+	x.readGRPCStatus(fields)
+	if feedback := x.attempt.feedback; feedback != nil {
+		feedback.OnTrailers(fields)
+	}
+	x.down.SendTrailers(fields)
+	x.afterReplyPart(true)
+}
+
+func (r *replySide) OnCongestion(congested bool) { r.down.Pause(congested) }
+
+func (r *replySide) OnFailure(why failure.Failure) { (*Exchange)(r).attemptFailed(why) }
+
+func (x *Exchange) afterReplyPart(end bool) {
+	x.replyEnded = end
+	// A request that offers an upgrade is left open for the tunnel's bytes. If the offer is declined, none will come.
+	if end && x.head.Tunnel && !x.tunnel {
+		x.requestEnded = true
+	}
+	x.finishIfEnded()
+}
+
+func (x *Exchange) countOversize(why failure.Failure) {
+	if why.Oversize {
+		x.factory.Observer.Limit(report.LimitHeadSize)
+	}
+}

@@ -1,0 +1,131 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+)
+
+const (
+	// maxAttempts bounds all attempts together. It is high because in a rollout a stale list can hold
+	// many backends that hand everything back.
+	maxAttempts = 32
+	// maxRefusals bounds the resends after a backend turned the request away unprocessed.
+	maxRefusals = 8
+	// maxStaleResends bounds the resends after a reused connection died with the request on it. It is
+	// low because the request itself may be what kills the backend.
+	maxStaleResends = 2
+	// A retry waits a random time of up to retryPause, doubled for each earlier one, up to maxRetryPause.
+	retryPause    = 25 * time.Millisecond
+	maxRetryPause = 250 * time.Millisecond
+)
+
+// history is what became of an exchange's earlier attempts.
+type history struct {
+	attempts []report.Attempt
+	// furthest is the furthest that any of them got.
+	furthest                         failure.Progress
+	refusals, staleFailures, retries uint8
+}
+
+func (h *history) count(why failure.Failure) {
+	h.furthest = max(h.furthest, why.Progress)
+	switch {
+	case why.Progress == failure.SentOnReused:
+		h.staleFailures++
+	case why.Progress.Unprocessed() && (why.Reason == failure.Refused || why.Reason == failure.Overloaded):
+		h.refusals++
+	}
+}
+
+// metClosingConnection reports whether an attempt met a connection that was closing, as other idle ones may be.
+func (h *history) metClosingConnection() bool { return h.refusals > 0 || h.staleFailures > 0 }
+
+// EarlierAttempts returns the attempts that have ended, the oldest first.
+func (x *Exchange) EarlierAttempts() []report.Attempt { return x.history.attempts }
+
+// recordAttempt ends an attempt that another is to follow.
+func (x *Exchange) recordAttempt(why failure.Failure) {
+	x.history.attempts = append(x.history.attempts, x.endAttempt(why))
+	x.status, x.grpcStatus = 0, NoGRPCStatus
+}
+
+func (x *Exchange) attemptFailed(why failure.Failure) {
+	x.countOversize(why)
+	x.attempt.failed = true
+	x.history.count(why)
+	switch {
+	case x.mayResend(why):
+		x.recordAttempt(why)
+		x.startAttempt()
+	case x.policyRetriesFailure(why) && x.takeRetry():
+		x.retryAfterPause(why)
+	default:
+		x.Finish(why)
+	}
+}
+
+func (x *Exchange) canAttemptAgain() bool {
+	return !x.replay.dropped && len(x.history.attempts)+1 < maxAttempts
+}
+
+// mayResend decides on what needs no retry policy: a request goes again if it provably was not
+// processed, or if it is idempotent and met a connection that was already dying.
+func (x *Exchange) mayResend(why failure.Failure) bool {
+	anyBackend := x.plan.Resend == ResendToAnyBackend
+	switch {
+	case x.plan.Resend == NeverResend || !x.canAttemptAgain():
+		return false
+	case why.Progress == failure.SentOnReused:
+		return x.head.Idempotent() && x.history.staleFailures <= maxStaleResends
+	case !why.Progress.Unprocessed() || why.Reason == failure.NotAllowed || why.Reason == failure.NoCertificate:
+		return false
+	case why.Reason == failure.Refused:
+		return x.history.refusals <= maxRefusals
+	case why.Reason == failure.Overloaded:
+		return anyBackend && x.history.refusals <= maxRefusals
+	default:
+		return anyBackend
+	}
+}
+
+// policyAllowsRetry reports whether the request is of a kind that may be retried, and has retries left.
+func (x *Exchange) policyAllowsRetry() bool {
+	retry := &x.plan.Retry
+	return int(x.history.retries) < retry.Most && x.canAttemptAgain() &&
+		x.head.Version != message.Opaque && (x.head.Idempotent() || retry.On.NonIdempotent)
+}
+
+func (x *Exchange) policyRetriesFailure(why failure.Failure) bool {
+	if !x.policyAllowsRetry() || why.Reason.Side() != failure.Backend {
+		return false
+	}
+	on := x.plan.Retry.On
+	return on.Reset || on.ListsStatus(why.Reason.HTTPStatus()) || x.head.IsGRPC() && on.ListsGRPCStatus(why.Reason.GRPCStatus())
+}
+
+// policyRetriesReply is asked when the head of a reply has just come.
+func (x *Exchange) policyRetriesReply() bool {
+	on := x.plan.Retry.On
+	return x.policyAllowsRetry() && (on.ListsStatus(x.status) || on.ListsGRPCStatus(x.grpcStatus))
+}
+
+// takeRetry takes one from the budget, and reports whether there was one.
+func (x *Exchange) takeRetry() bool {
+	allowed := x.plan.Retry.Budget.AllowRetry(x.factory.Loop.Now())
+	if !allowed {
+		x.factory.Observer.Limit(report.LimitRetryBudget)
+	}
+	return allowed
+}
+
+func (x *Exchange) retryAfterPause(why failure.Failure) {
+	x.recordAttempt(why)
+	x.pauseRequest()
+	longest := min(retryPause<<min(x.history.retries, 4), maxRetryPause)
+	x.history.retries++
+	pause := time.Duration(x.factory.Random.Int64N(int64(longest)))
+	x.factory.Loop.After(&x.ownTimers().wait, pause, x.startAttempt)
+}

@@ -1,0 +1,110 @@
+// Package inbound serves the calls to the pod. It accepts links and plain connections, applies the
+// receiving policy, hands requests back, and passes the rest to the application.
+package inbound
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/handshake"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+)
+
+// Server is the inbound side of one loop.
+type Server struct {
+	loop      *loop.Loop
+	observer  report.Observer
+	pod       *pod.State
+	exchanges *exchange.Factory
+	pools     *pool.Set
+	tls       handshake.TLS
+
+	conns map[*conn]struct{}
+	// handshakes counts those that are under way.
+	handshakes int
+}
+
+// New returns a server that has no connections yet.
+func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls handshake.TLS) *Server {
+	return &Server{
+		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
+		conns: map[*conn]struct{}{},
+	}
+}
+
+// Accept serves a captured connection, whose client dialled the given address.
+func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
+	if s.pod.Self == nil {
+		socket.Reset() // the policy that has not arrived may refuse this caller
+		return
+	}
+	c := s.newConn(socket, peer, dialed)
+	switch {
+	case c.Denial().Reason != failure.None:
+		c.Sniff(downstream.ExpectClient, 0)
+	case c.port.Protocol == mesh.HTTP:
+		c.Sniff(downstream.ExpectHTTP, 0)
+	default:
+		c.Sniff(downstream.ExpectAnything, clientSilence)
+	}
+}
+
+// AcceptOwn serves the link over which the pod calls itself.
+func (s *Server) AcceptOwn(socket *loop.Socket, key pool.Key) {
+	s.newConn(socket, netip.AddrPortFrom(key.Address.Addr(), 0), key.Address).ServeLink(key.Identity)
+}
+
+// Conns walks the open connections.
+func (s *Server) Conns() iter.Seq[*downstream.Conn] {
+	return func(yield func(*downstream.Conn) bool) {
+		for c := range s.conns {
+			if !yield(&c.Conn) {
+				return
+			}
+		}
+	}
+}
+
+// EndDenied finishes the exchanges whose callers the receiving policy no longer admits.
+func (s *Server) EndDenied() {
+	for c := range s.conns {
+		if why := c.Denial(); why.Reason != failure.None {
+			for _, x := range slices.Collect(c.Exchanges()) {
+				x.Finish(why)
+			}
+		}
+	}
+}
+
+// ApplyMaxAge applies a change of max-connection-age to the open connections.
+func (s *Server) ApplyMaxAge() {
+	for c := range s.conns {
+		c.setMaxAge()
+	}
+}
+
+// RetireDistrusted retires the links whose peers the present roots do not vouch for.
+func (s *Server) RetireDistrusted() {
+	for c := range s.conns {
+		if s.tls.Distrusts(c.chain) {
+			c.Retire()
+		}
+	}
+}
+
+// RetireUnmeshed asks unmeshed callers to reconnect. Links stay, for the requests that have nowhere else to go.
+func (s *Server) RetireUnmeshed() {
+	for c := range s.conns {
+		if !c.Linked() {
+			c.Retire()
+		}
+	}
+}

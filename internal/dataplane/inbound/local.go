@@ -1,0 +1,93 @@
+package inbound
+
+import (
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+)
+
+// local is the upstream that leads to the pod's own application. It keeps nothing for a single
+// request, so the connection itself serves as the upstream of all its requests.
+type local conn
+
+// Begin implements exchange.Upstream.
+func (l *local) Begin(x *exchange.Exchange) {
+	if l.Identity == "" {
+		l.server.pod.LastUnmeshedCall = l.server.loop.Now()
+	}
+	l.admit(x)
+}
+
+func (l *local) admit(x *exchange.Exchange) {
+	head := x.Head()
+	if why := (*conn)(l).refusal(head); why.Reason != failure.None {
+		x.Finish(why)
+		return
+	}
+	if head.Version != message.Opaque && l.Identity != "" {
+		head.Fields = append(head.Fields, message.Field{Name: message.ClientIDField, Value: l.Identity})
+	}
+	if head.Tunnel && head.Method == "CONNECT" && l.port.Protocol == mesh.HTTP {
+		// An application that answers every method with 200 would read the tunnel as further requests.
+		head.Fields = append(head.Fields, message.Field{Name: "Connection", Value: "close"})
+	}
+	l.port.Load++
+	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend})
+}
+
+// Next implements exchange.Upstream.
+func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
+	var hop exchange.Hop
+	if l.Linked() {
+		hop.Feedback = (*loadReporter)(l)
+	}
+	switch head := x.Head(); {
+	case l.private != nil:
+		hop.Pool = l.private
+	case head.Version == message.Opaque && l.port.Protocol == mesh.HTTP && !head.Terms.Probe:
+		return l.parseInProcess(hop)
+	default:
+		hop.Pool = l.server.pools.GetCached(&l.application, (*conn)(l).applicationKey())
+	}
+	return hop, failure.Failure{}
+}
+
+// parseInProcess is for a TCP stream that is bound for an HTTP port. The receiver decides a port's
+// protocol, so the stream's bytes go to an inbound connection of their own, which parses them.
+func (l *local) parseInProcess(hop exchange.Hop) (exchange.Hop, failure.Failure) {
+	s := l.server
+	near, far, err := s.loop.Pair()
+	if err != nil {
+		return hop, pool.ConnectFailure(s.observer, err)
+	}
+	inner := s.newConn(far, l.Peer, l.Dialed)
+	inner.Identity, inner.chain = l.Identity, l.chain
+	inner.setMaxAge()
+	inner.Sniff(downstream.ExpectHTTP, 0)
+	hop.Socket = near
+	return hop, failure.Failure{}
+}
+
+// Done implements exchange.Upstream.
+func (l *local) Done(x *exchange.Exchange) {
+	if x.Forwarded() {
+		l.port.Load--
+	}
+}
+
+// loadReporter tells a caller's sidecar, with each reply, how many other requests the port has in flight.
+type loadReporter local
+
+func (r *loadReporter) OnHead(head *message.Head)  { head.Terms = message.Terms{Load: r.port.Load - 1} }
+func (r *loadReporter) OnTrailers([]message.Field) {}
+func (r *loadReporter) OnEnd(exchange.Result)      {}
+
+// speculative is local for a caller that has not spoken yet, and may turn out to be a sidecar.
+type speculative struct{ *local }
+
+func (s speculative) Begin(x *exchange.Exchange) { s.admit(x) }
+
+func (s speculative) Confirm(*exchange.Exchange) {}

@@ -1,0 +1,158 @@
+package outbound
+
+import (
+	"slices"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+	"github.com/outrigger-mesh/outrigger/lb"
+)
+
+// balanced is the upstream of one request to a Service or pod: a route chooses a cluster, and the
+// cluster's balancer chooses the endpoint for each attempt.
+type balanced struct {
+	conn     *conn
+	exchange *exchange.Exchange
+	// target and cluster are nil until a route has matched.
+	target  *route.Target
+	cluster *cluster
+
+	attempt attempt
+	tried   []lb.Pick
+	// lastResort is a backend that was passed over but is alive, for when all others have failed.
+	lastResort *mesh.Endpoint
+
+	// counted is set while the request holds a place under max-in-flight.
+	counted bool
+	// unconfirmed is set while the connection is only a guess that the backend speaks first.
+	unconfirmed bool
+}
+
+// Begin implements exchange.Upstream.
+func (b *balanced) Begin(x *exchange.Exchange) {
+	s, head := b.conn.server, x.Head()
+	target := b.conn.destination.Route(head)
+	if target == nil {
+		x.Finish(failure.Failure{Reason: failure.NoRoute})
+		return
+	}
+	b.exchange, b.target, b.cluster = x, target, s.clusters[target.Cluster]
+	x.SetCluster(b.cluster.Config.Name)
+	for _, drop := range b.cluster.Config.Drops {
+		if s.table.Random.Float64() < drop.Share {
+			x.Finish(failure.Failure{Reason: failure.Dropped, Detail: drop.Category})
+			return
+		}
+	}
+	if head.Version != message.Opaque {
+		target.FilterRequest(head)
+		if target.Call.Timeout > 0 {
+			x.SetDeadline(target.Call.Timeout, b.timeOut)
+		}
+	}
+	if b.unconfirmed {
+		b.forward() // it takes no place under max-in-flight, since it may well be dropped again
+		return
+	}
+	b.cluster.admit(b)
+}
+
+// Confirm implements downstream.Speculative.
+func (b *balanced) Confirm(*exchange.Exchange) { b.unconfirmed = false }
+
+func (b *balanced) forward() {
+	call := &b.target.Call
+	plan := exchange.Plan{
+		Resend: exchange.ResendToAnyBackend,
+		Retry:  exchange.Retry{On: &call.RetryOn, Most: call.Retries, Budget: b.cluster.Balancer},
+	}
+	if b.exchange.Head().Version != message.Opaque {
+		plan.AttemptTimeout = b.target.Route.AttemptTimeout
+	}
+	b.exchange.Forward(plan)
+}
+
+func (b *balanced) timeOut() {
+	b.exchange.Finish(failure.Failure{Reason: failure.Timeout, Detail: "the request took longer than " + b.target.Call.Timeout.String()})
+}
+
+func (b *balanced) overflow() {
+	b.conn.server.observer.Limit(report.LimitInFlight)
+	b.exchange.Finish(failure.Failure{Reason: failure.Overloaded, Detail: "max-in-flight is reached and its queue did not clear"})
+}
+
+// Next implements exchange.Upstream.
+func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
+	a := &b.attempt
+	if a.picked {
+		b.tried = append(b.tried, a.pick)
+	}
+	*a = attempt{request: b}
+	b.pickEndpoint(a)
+	if !a.picked {
+		a.endpoint, a.insist, b.lastResort = b.lastResort, true, nil
+	}
+	if a.endpoint == nil {
+		return exchange.Hop{}, lastFailure(x.EarlierAttempts())
+	}
+	terms := message.Terms{PodUID: a.endpoint.UID, Insist: a.insist}
+	if a.picked && a.pick.BusyAbove >= 0 {
+		terms.Refusable, terms.Load = true, int32(a.pick.BusyAbove)
+	}
+	return exchange.Hop{Pool: b.cluster.pool(a.endpoint), Endpoint: a.endpoint, Terms: terms, CanFailOver: !a.insist, Feedback: a}, failure.Failure{}
+}
+
+// pickEndpoint asks the balancer, which offers a backend again once all have been tried. One that
+// could not be reached is not worth that, and one that was draining is then asked to serve anyway.
+func (b *balanced) pickEndpoint(a *attempt) {
+	now := b.conn.server.loop.Now()
+	a.pick, a.picked = b.target.Pick(now, &b.conn.picking, b.exchange.Head(), b.tried)
+	if !a.picked {
+		return
+	}
+	a.endpoint, a.insist = b.cluster.Endpoints[a.pick.Index], a.pick.LastResort
+	switch earlier := earlierFailure(b.exchange.EarlierAttempts(), a.endpoint); {
+	case earlier.Unreachable():
+		b.cluster.Balancer.Done(now, a.pick, lb.Cancelled)
+		a.picked = false
+	case earlier == failure.Draining:
+		a.insist = true
+	}
+}
+
+func earlierFailure(attempts []report.Attempt, e *mesh.Endpoint) failure.Reason {
+	for _, a := range slices.Backward(attempts) {
+		if a.Endpoint.ID == e.ID {
+			return a.Failure.Reason
+		}
+	}
+	return failure.None
+}
+
+func lastFailure(attempts []report.Attempt) failure.Failure {
+	for _, a := range slices.Backward(attempts) {
+		if a.Failure.Reason != failure.None {
+			return a.Failure
+		}
+	}
+	return failure.Failure{Reason: failure.NoEndpoints}
+}
+
+// Done implements exchange.Upstream.
+func (b *balanced) Done(*exchange.Exchange) {
+	if b.cluster != nil {
+		b.cluster.release(b)
+	}
+	b.conn.server.loop.Defer(b)
+}
+
+// RunDeferred recycles the upstream, once the calls that led to Done have returned.
+func (b *balanced) RunDeferred() {
+	s := b.conn.server
+	*b = balanced{}
+	s.free.Put(b)
+}

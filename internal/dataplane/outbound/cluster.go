@@ -1,0 +1,81 @@
+package outbound
+
+import (
+	"slices"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+)
+
+// queueWait is how long a request waits for a place under max-in-flight. The queue is as long as that cap.
+const queueWait = time.Second
+
+// cluster is one of the pod's clusters, with what this loop keeps for it.
+type cluster struct {
+	*route.Cluster
+	server *Server
+	// recent remembers the pools of a window's endpoints, by the last byte of their address.
+	recent [32]pool.Cache
+	// queue holds the requests that wait for a place under max-in-flight.
+	queue   []*balanced
+	checker *checker
+}
+
+func (c *cluster) poolKey(e *mesh.Endpoint) pool.Key {
+	switch {
+	case e.Identity == "":
+		return pool.Key{Kind: pool.Unmeshed, Address: e.Address, UID: e.UID, TLSKey: c.Config.TLSKey}
+	case e.UID != "" && e.UID == c.server.pod.Self.UID:
+		return pool.Key{Kind: pool.OwnSidecar, Address: e.Address, UID: e.UID, Identity: e.Identity}
+	default:
+		return pool.Key{Kind: pool.Meshed, Address: e.Address, UID: e.UID, Identity: e.Identity}
+	}
+}
+
+func (c *cluster) pool(e *mesh.Endpoint) *pool.Pool {
+	ip := e.Address.Addr().As16()
+	p := c.server.pools.GetCached(&c.recent[int(ip[len(ip)-1])%len(c.recent)], c.poolKey(e))
+	if e.Identity == "" {
+		p.TLS = c.Config.TLS
+	}
+	return p
+}
+
+// admit applies max-in-flight.
+func (c *cluster) admit(b *balanced) {
+	switch {
+	case !c.Full():
+		c.InFlight++
+		b.counted = true
+		b.forward()
+	case len(c.queue) >= c.Call.MaxInFlight:
+		b.overflow()
+	default:
+		c.queue = append(c.queue, b)
+		b.exchange.Hold(queueWait, b.overflow)
+	}
+}
+
+// release gives up a request's place, in flight or in the queue.
+func (c *cluster) release(b *balanced) {
+	if b.counted {
+		c.InFlight--
+	}
+	if len(c.queue) > 0 {
+		c.queue = slices.DeleteFunc(c.queue, func(queued *balanced) bool { return queued == b })
+		c.server.loop.Defer(c)
+	}
+}
+
+// RunDeferred implements loop.Task.
+func (c *cluster) RunDeferred() { c.admitQueued() }
+
+func (c *cluster) admitQueued() {
+	for len(c.queue) > 0 && !c.Full() {
+		b := c.queue[0]
+		c.queue[0], c.queue = nil, c.queue[1:]
+		c.admit(b)
+	}
+}

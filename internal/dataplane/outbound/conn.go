@@ -1,0 +1,94 @@
+package outbound
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/detect"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+)
+
+// clientSilence is how long the application may say nothing before a backend is dialled, in case that speaks first.
+const clientSilence = 5 * time.Millisecond
+
+// conn is a connection from the application. It implements downstream.Owner.
+type conn struct {
+	downstream.Conn
+	server      *Server
+	destination *destination
+	// wait bounds the wait for the destination to become known.
+	wait    loop.Timer
+	picking route.Connection
+
+	// passthrough is set for a connection that is passed through, to the name under which it is reported.
+	passthrough string
+	// refusal, if set, is the answer to every request.
+	refusal failure.Reason
+}
+
+// serve starts on a connection to a Service or pod.
+func (c *conn) serve(declared mesh.Protocol) {
+	switch declared {
+	case mesh.TCP:
+		c.ServeTCP()
+	case mesh.HTTP:
+		c.Sniff(downstream.ExpectHTTP, 0)
+	case mesh.Undeclared:
+		c.Sniff(downstream.ExpectAnything, clientSilence)
+	}
+}
+
+// OnDetected carries TLS as TCP even to an HTTP port, whose receiver decides what to make of it.
+func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation) {
+	switch {
+	case verdict == detect.HTTP2:
+		c.ServeHTTP2()
+	case verdict == detect.HTTP1, verdict == detect.Other && expects == downstream.ExpectHTTP:
+		c.ServeHTTP1()
+	default:
+		c.ServeTCP()
+	}
+}
+
+// OnBoundLogin carries the rest of the connection as TCP, which keeps it on one backend connection.
+func (c *conn) OnBoundLogin() { c.ServeTCP() }
+
+func (c *conn) OnClose() {
+	c.wait.Stop()
+	delete(c.destination.conns, c)
+	c.destination.Closed()
+}
+
+func (c *conn) NewUpstream() exchange.Upstream { return c.newUpstream(false) }
+
+func (c *conn) NewSpeculative() downstream.Speculative { return c.newUpstream(true) }
+
+func (c *conn) newUpstream(speculative bool) downstream.Speculative {
+	if c.passthrough != "" || c.refusal != failure.None {
+		return (*direct)(c)
+	}
+	b := c.server.free.Get()
+	b.conn, b.unconfirmed = c, speculative
+	return b
+}
+
+// Denial is nothing, since only the receiver decides who may call.
+func (c *conn) Denial() failure.Failure { return failure.Failure{} }
+
+func (c *conn) DestinationName() string {
+	return cmp.Or(c.passthrough, c.destination.Name(), report.PassthroughUnknown)
+}
+
+func (c *conn) ToOnePod() bool {
+	owner := c.destination.LastOwned
+	return c.passthrough != "" || owner == nil || owner.Kind == mesh.Pod
+}
+
+// Load is never asked for, since the application is no sidecar.
+func (c *conn) Load() int32 { return 0 }

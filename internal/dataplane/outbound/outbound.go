@@ -1,0 +1,152 @@
+// Package outbound serves the pod's own calls. It looks up the address that the application dialled,
+// and balances the connection's requests, passes it through or refuses it.
+package outbound
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+)
+
+// expiryRound is how often idle destinations are looked for.
+const expiryRound = 30 * time.Second
+
+// Server is the outbound side of one loop.
+type Server struct {
+	loop      *loop.Loop
+	observer  report.Observer
+	pod       *pod.State
+	table     *route.Table
+	exchanges *exchange.Factory
+	pools     *pool.Set
+
+	// destinations and clusters hold what this loop keeps for each entry of the table.
+	destinations map[netip.AddrPort]*destination
+	clusters     map[*route.Cluster]*cluster
+	free         loop.FreeList[balanced]
+	probes       exchange.List
+	expiry       loop.Timer
+}
+
+// New returns a server that has no connections yet.
+func New(table *route.Table, exchanges *exchange.Factory, pools *pool.Set) *Server {
+	s := &Server{
+		loop: exchanges.Loop, observer: exchanges.Observer, pod: table.Pod, table: table, exchanges: exchanges, pools: pools,
+		destinations: map[netip.AddrPort]*destination{}, clusters: map[*route.Cluster]*cluster{},
+	}
+	table.SetListener((*tableListener)(s))
+	return s
+}
+
+// Accept serves a captured connection, whose client dialled the given address.
+func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
+	d := s.watch(dialed)
+	c := &conn{server: s, destination: d, picking: route.Connection{Source: peer.Addr(), Sample: s.table.Random.Float64()}}
+	c.Open(s.exchanges, c, report.Outbound, socket, peer, dialed)
+	d.conns[c] = struct{}{}
+	d.Opened()
+	d.admit(c)
+}
+
+func (s *Server) watch(address netip.AddrPort) *destination {
+	d := s.destinations[address]
+	if d == nil {
+		d = &destination{Destination: s.table.Watch(address), server: s, conns: map[*conn]struct{}{}}
+		s.destinations[address] = d
+		s.scheduleExpiry()
+	}
+	return d
+}
+
+func (s *Server) scheduleExpiry() {
+	if !s.expiry.Pending() {
+		s.loop.After(&s.expiry, expiryRound, s.expireIdle)
+	}
+}
+
+func (s *Server) expireIdle() {
+	s.table.ExpireIdle()
+	if s.table.Len() > 0 {
+		s.scheduleExpiry()
+	}
+}
+
+// SetDestination applies what the control plane says of an address.
+func (s *Server) SetDestination(config *mesh.Destination) {
+	if d := s.destinations[config.Address]; d != nil {
+		d.update(config)
+	}
+}
+
+// ReviewWaiting looks again at the connections that wait for their destination, after the pod's state has changed.
+func (s *Server) ReviewWaiting() {
+	for _, d := range s.destinations {
+		d.reviewWaiting()
+	}
+}
+
+// Conns walks the open connections.
+func (s *Server) Conns() iter.Seq[*downstream.Conn] {
+	return func(yield func(*downstream.Conn) bool) {
+		for _, d := range s.destinations {
+			for c := range d.conns {
+				if !yield(&c.Conn) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// State returns a copy of every destination's state, in order of address.
+func (s *Server) State() (all []report.Destination) {
+	for d := range s.table.Destinations() {
+		all = append(all, d.State(s.completeState))
+	}
+	slices.SortFunc(all, func(a, b report.Destination) int { return a.Address.Compare(b.Address) })
+	return all
+}
+
+// Explain returns the state of one address. If it is new, the control plane is asked about it.
+func (s *Server) Explain(address netip.AddrPort) report.Destination {
+	return s.watch(address).State(s.completeState)
+}
+
+func (s *Server) completeState(shared *route.Cluster, state *report.Cluster) {
+	c := s.clusters[shared]
+	state.Queued = len(c.queue)
+	for i := range state.Backends {
+		backend := &state.Backends[i]
+		backend.Connections = s.pools.Connections(c.poolKey(backend.Endpoint))
+	}
+}
+
+// tableListener is a server as the route.Listener of its table.
+type tableListener Server
+
+func (s *tableListener) OnCluster(shared *route.Cluster) {
+	c := s.clusters[shared]
+	if c == nil {
+		c = &cluster{Cluster: shared, server: (*Server)(s)}
+		s.clusters[shared] = c
+	}
+	c.updateChecker()
+	c.admitQueued()
+}
+
+func (s *tableListener) OnClusterRemoved(shared *route.Cluster) {
+	s.clusters[shared].stopChecker()
+	delete(s.clusters, shared)
+}
+
+func (s *tableListener) OnDestinationRemoved(d *route.Destination) { delete(s.destinations, d.Address) }

@@ -1,0 +1,100 @@
+// Package pod holds the data path's state that belongs to the pod as a whole, and not to a loop: its
+// configuration, the load on its ports and its memory budget. It has no socket and no timer.
+// The pod's balancers and subscriptions are in package route.
+package pod
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+)
+
+// StartupWait is how long a call waits for the sidecar's first configuration and certificate.
+const StartupWait = 15 * time.Second
+
+// undeclaredPort is the name of every port that the pod does not declare, to bound the metrics.
+const undeclaredPort = "other"
+
+// State is what the sidecar knows of its own pod. There is one loop, so nothing here is locked.
+type State struct {
+	// Self is nil until the control plane has described the pod. ConfiguredAt is when it first did.
+	Self         *mesh.Self
+	ConfiguredAt time.Time
+	Receiving    policy.Receiving
+
+	// Connected is set while the control plane can be asked. ConnectedAt is when that last became so.
+	Connected   bool
+	ConnectedAt time.Time
+
+	Draining bool
+	// LastUnmeshedCall is when an unmeshed caller last connected or sent a request.
+	LastUnmeshedCall time.Time
+
+	Memory Memory
+	ports  map[uint16]*Port
+}
+
+// Port is one of the application's ports.
+type Port struct {
+	// Name labels the port's metrics.
+	Name     string
+	Protocol mesh.Protocol
+	// Load is the number of requests in flight.
+	Load int32
+}
+
+// New returns the state of a pod that has no configuration yet.
+func New(memoryBudget int64) *State {
+	return &State{Memory: Memory{Budget: memoryBudget}, ports: map[uint16]*Port{}}
+}
+
+// SetSelf applies the pod's own configuration.
+func (s *State) SetSelf(now time.Time, self *mesh.Self) {
+	if s.Self == nil {
+		s.ConfiguredAt = now
+	}
+	s.Self = self
+	s.Receiving, _ = policy.ResolveReceiving(
+		policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
+		policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations})
+	for number, port := range s.ports {
+		s.describe(number, port)
+	}
+}
+
+// SetConnected says whether the control plane can be asked.
+func (s *State) SetConnected(now time.Time, connected bool) {
+	if connected && !s.Connected {
+		s.ConnectedAt = now
+	}
+	s.Connected = connected
+}
+
+// Port returns the port with the given number. Self must be set.
+func (s *State) Port(number uint16) *Port {
+	port := s.ports[number]
+	if port == nil {
+		port = &Port{}
+		s.describe(number, port)
+		s.ports[number] = port
+	}
+	return port
+}
+
+func (s *State) describe(number uint16, port *Port) {
+	protocol, declared := s.Self.Ports[number]
+	port.Protocol, port.Name = protocol, undeclaredPort
+	if declared {
+		port.Name = strconv.Itoa(int(number))
+	}
+}
+
+// Load returns the number of requests in flight on all ports.
+func (s *State) Load() (load int) {
+	for _, port := range s.ports {
+		load += int(port.Load)
+	}
+	return load
+}

@@ -1,0 +1,109 @@
+// Package pool keeps the connections to backends. It hands a Waiter a stream, or tells it why there is
+// none. It knows nothing of requests, routes or retries.
+package pool
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/http1"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+)
+
+// Kind says what is at the other end of a pool's connections.
+type Kind uint8
+
+// The kinds of peer.
+const (
+	// Unmeshed is an endpoint that has no sidecar.
+	Unmeshed Kind = iota
+	// Meshed is another pod's sidecar, which is reached over a link.
+	Meshed
+	// OwnSidecar is this sidecar, as an endpoint of a Service that its own pod calls. It too is reached over a link.
+	OwnSidecar
+	// Application is the pod's own application.
+	Application
+	// Passthrough is an address of no known Service or pod.
+	Passthrough
+)
+
+// UsesLinks reports whether the peer is a sidecar.
+func (k Kind) UsesLinks() bool { return k == Meshed || k == OwnSidecar }
+
+// Key tells apart the peers whose connections must not be mixed up.
+type Key struct {
+	Address netip.AddrPort
+	Kind    Kind
+	// UID is the peer's pod, if that is known. An address can pass from one pod to another.
+	UID string
+	// Identity is what a sidecar must prove.
+	Identity string
+	// TLSKey names the TLS settings that xDS asks for with an unmeshed endpoint.
+	TLSKey string
+}
+
+// Pool holds the connections to one peer, for all the destinations that lead to it.
+type Pool struct {
+	// TLS makes the configuration that the key's TLSKey names; nil means plaintext.
+	TLS func() (*tls.Config, error)
+
+	set     *Set
+	key     Key
+	private bool
+	// removed is set once the pool has left its set, since a Cache may still hold it.
+	removed     bool
+	leases      leaseList
+	connections int
+	// stalledUntil is how long an unmeshed backend counts as not answering.
+	stalledUntil time.Time
+
+	// idle holds the HTTP/1 connections that have no request, the longest idle first.
+	idle      []*http1.ClientConn
+	idleTimer loop.Timer
+
+	shared []*sharedConn
+	// dialing is set while a shared connection is being made for the leases in waiting.
+	dialing bool
+	waiting []*Lease
+	redial  loop.Timer
+}
+
+// Key returns the pool's key.
+func (p *Pool) Key() Key { return p.key }
+
+// Leases returns the number of leases that have not been released.
+func (p *Pool) Leases() int { return p.leases.length }
+
+// Abandon closes the connections of a private pool whose client has gone.
+func (p *Pool) Abandon() {
+	p.private = false
+	p.closeIdleSince(p.set.loop.Now())
+}
+
+// count makes a socket one of the pool's connections until it closes.
+func (p *Pool) count(socket *loop.Socket) {
+	direction, kind := report.Outbound, report.BackendConnection
+	if p.key.Kind == Application {
+		direction = report.Inbound
+	} else if p.key.Kind.UsesLinks() {
+		kind = report.LinkConnection
+	}
+	observer := p.set.dialer.Observer
+	p.connections++
+	observer.Connection(direction, kind, +1)
+	socket.OnClose = func() {
+		p.connections--
+		observer.Connection(direction, kind, -1)
+		p.removeIfUnused()
+	}
+}
+
+func (p *Pool) removeIfUnused() {
+	if p.leases.length == 0 && p.connections == 0 && !p.dialing && p.set.pools[p.key] == p {
+		p.idleTimer.Stop()
+		p.removed = true
+		delete(p.set.pools, p.key)
+	}
+}

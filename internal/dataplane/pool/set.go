@@ -1,0 +1,101 @@
+package pool
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+)
+
+const (
+	// idleShared is how long a link or an HTTP/2 connection stays open with no request.
+	idleShared = 2 * time.Minute
+	// expiryRound is how often such connections are looked for.
+	expiryRound = 30 * time.Second
+)
+
+// Set holds one loop's pools. A pool is in it for as long as it has a connection or a lease.
+type Set struct {
+	loop   *loop.Loop
+	dialer *Dialer
+	pools  map[Key]*Pool
+
+	expiry, watchdog loop.Timer
+	// rounds counts the watchdog's rounds.
+	rounds int
+}
+
+// NewSet returns an empty set, whose pools get their connections from dialer.
+func NewSet(dialer *Dialer) *Set {
+	return &Set{loop: dialer.Loop, dialer: dialer, pools: map[Key]*Pool{}}
+}
+
+// Get returns the pool for a key, and makes one if there is none.
+func (s *Set) Get(key Key) *Pool {
+	p := s.pools[key]
+	if p == nil {
+		p = &Pool{set: s, key: key}
+		s.pools[key] = p
+		s.scheduleExpiry()
+	}
+	return p
+}
+
+// Cache remembers the pool that was last used for something. The zero value is empty.
+type Cache struct{ pool *Pool }
+
+// GetCached is Get for the request path, where hashing the key each time would be a measurable cost.
+func (s *Set) GetCached(cache *Cache, key Key) *Pool {
+	if p := cache.pool; p == nil || p.removed || p.key != key {
+		cache.pool = s.Get(key)
+	}
+	return cache.pool
+}
+
+// NewPrivate returns a pool that Get never gives to anyone else, and that keeps its idle
+// connections open until Abandon.
+func (s *Set) NewPrivate(key Key) *Pool {
+	return &Pool{set: s, key: key, private: true}
+}
+
+// Connections returns the number of connections in the pool for a key.
+func (s *Set) Connections(key Key) int {
+	if p := s.pools[key]; p != nil {
+		return p.connections
+	}
+	return 0
+}
+
+// All returns the pools that are not private.
+func (s *Set) All() iter.Seq[*Pool] { return maps.Values(s.pools) }
+
+// CloseUnusedSince closes the connections that have had no request since the given time.
+func (s *Set) CloseUnusedSince(limit time.Time) {
+	for _, p := range s.pools {
+		p.closeIdleSince(limit)
+		p.retireShared(func(c *sharedConn) bool { return c.Streams() == 0 && c.lastUsed.Before(limit) })
+		p.removeIfUnused()
+	}
+}
+
+// RetireDistrusted retires the links whose peers the present roots do not vouch for.
+func (s *Set) RetireDistrusted() {
+	for _, p := range s.pools {
+		p.retireShared(func(c *sharedConn) bool { return s.dialer.TLS.Distrusts(c.chain) })
+	}
+}
+
+func (s *Set) scheduleExpiry() {
+	if !s.expiry.Pending() {
+		s.loop.After(&s.expiry, expiryRound, s.expireIdle)
+	}
+}
+
+// expireIdle closes what has not been used for a while, so that memory follows what the pod calls.
+func (s *Set) expireIdle() {
+	s.CloseUnusedSince(s.loop.Now().Add(-idleShared))
+	if len(s.pools) > 0 {
+		s.scheduleExpiry()
+	}
+}

@@ -1,0 +1,171 @@
+package route
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
+)
+
+// DiscoveryWait is how long a connection waits for its address to become known.
+const DiscoveryWait = 2 * time.Second
+
+// Destination is an address that the application has dialled.
+type Destination struct {
+	Address netip.AddrPort
+	// Config is the control plane's latest answer, or nil before the first.
+	Config *mesh.Destination
+	// LastOwned is the latest answer in which a Service or pod owned the address. Open connections go by it.
+	LastOwned *mesh.Destination
+	// IdleSince is when a connection to the address last closed.
+	IdleSince time.Time
+
+	table       *Table
+	asked       time.Time
+	connections int
+	clusters    map[string]*Cluster
+	targets     map[*mesh.Target]*Target
+}
+
+// Name is the owner's, or empty if the address has never had one.
+func (d *Destination) Name() string {
+	if d.LastOwned == nil {
+		return ""
+	}
+	return d.LastOwned.Name
+}
+
+// Owned reports whether the address is a Service's or a pod's.
+func (d *Destination) Owned() bool { return d.Config != nil && d.Config.Kind != mesh.Unowned }
+
+// InCluster reports whether a pod or Service could have the address. The pod's configuration must have arrived.
+func (d *Destination) InCluster() bool {
+	return slices.ContainsFunc(d.table.Pod.Self.ClusterRanges, func(r netip.Prefix) bool { return r.Contains(d.Address.Addr()) })
+}
+
+// Meshed reports whether the address has an owner, and leads to any endpoint with a sidecar.
+func (d *Destination) Meshed() bool {
+	if !d.Owned() {
+		return false
+	}
+	for _, target := range allTargets(d.Config) {
+		if slices.ContainsFunc(target.Cluster.Endpoints, func(e mesh.Endpoint) bool { return e.Identity != "" }) {
+			return true
+		}
+	}
+	return false
+}
+
+// Handling says what happens to a connection that was made at the given time, and if it has to wait, until when.
+func (d *Destination) Handling(made time.Time) (report.Handling, time.Time) {
+	// The wait for the pod's first configuration does not count towards the wait for the address.
+	return d.handlingSince(later(made, d.table.Pod.ConfiguredAt))
+}
+
+func (d *Destination) handlingSince(made time.Time) (report.Handling, time.Time) {
+	state := d.table.Pod
+	afterwards := report.PassedThrough
+	var until time.Time
+	switch {
+	case state.Self == nil:
+		afterwards, until = report.Refused, made.Add(pod.StartupWait)
+	case d.Owned():
+		return report.Proxied, until
+	case d.InCluster():
+		until = made.Add(DiscoveryWait) // it may be a pod that is not yet reported
+		if state.Receiving.Strict {
+			afterwards = report.Refused
+		}
+	case d.Config == nil && (state.Connected || state.ConnectedAt.IsZero()):
+		until = later(later(d.asked, state.ConfiguredAt), state.ConnectedAt).Add(DiscoveryWait)
+	}
+	if d.table.Now().Before(until) {
+		return report.Waiting, until
+	}
+	return afterwards, until
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// Update applies what the control plane says of the address, and reports whether its owner has gone or been replaced.
+func (d *Destination) Update(config *mesh.Destination) (ownerGone bool) {
+	previous := d.Config
+	d.Config = config
+	if d.Owned() {
+		if d.Name() != config.Name {
+			d.forgetName()
+		}
+		d.LastOwned = config
+		d.compile()
+		d.table.event(report.EventConfig, config.Name, fmt.Sprintf("%s has %d endpoints", d.Address, d.endpointCount()))
+	}
+	return previous != nil && previous.Kind != mesh.Unowned && (previous.Kind != config.Kind || podUID(previous) != podUID(config))
+}
+
+func podUID(config *mesh.Destination) string {
+	if config.Kind == mesh.Pod {
+		for _, target := range allTargets(config) {
+			if endpoints := target.Cluster.Endpoints; len(endpoints) > 0 {
+				return endpoints[0].UID
+			}
+		}
+	}
+	return ""
+}
+
+func (d *Destination) endpointCount() (count int) {
+	for _, c := range d.clusters {
+		count += len(c.Endpoints)
+	}
+	return count
+}
+
+// Opened counts a connection to the address, which is not forgotten while it has one.
+func (d *Destination) Opened() { d.connections++ }
+
+// Closed undoes Opened.
+func (d *Destination) Closed() {
+	d.connections--
+	d.IdleSince = d.table.Now()
+	if d.table.Len() > maxRemembered && d.LastOwned == nil {
+		d.forgetIfIdleFor(0)
+	}
+}
+
+// forgetIfIdleFor keeps an owned address while the control plane is away, since it could not be asked for again.
+func (d *Destination) forgetIfIdleFor(idle time.Duration) {
+	t := d.table
+	if d.connections > 0 || t.Now().Sub(d.IdleSince) < idle || !t.Pod.Connected && d.LastOwned != nil {
+		return
+	}
+	delete(t.destinations, d.Address)
+	t.Discovery.Unwatch(d.Address)
+	for _, c := range d.clusters {
+		t.releaseCluster(c)
+	}
+	d.forgetName()
+	t.listener.OnDestinationRemoved(d)
+}
+
+// forgetName lets the metrics under the destination's name go, unless another address shares it.
+func (d *Destination) forgetName() {
+	name := d.Name()
+	if name == "" {
+		return
+	}
+	for _, other := range d.table.destinations {
+		if other != d && other.Name() == name {
+			return
+		}
+	}
+	d.table.Observer.Forget(name)
+}

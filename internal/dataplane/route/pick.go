@@ -1,0 +1,60 @@
+package route
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/lb"
+)
+
+// Connection is what picking needs to know of the client's connection.
+type Connection struct {
+	Source netip.Addr
+	// Sample is drawn from [0, 1) for each connection. Below traffic-percent, its requests are balanced one by one.
+	Sample float64
+	// pinned is the ID of the backend that takes all its requests otherwise.
+	pinned string
+}
+
+// affinity is the backend of a Service with session affinity.
+type affinity struct {
+	pinned   string
+	lastUsed time.Time
+}
+
+// Pick chooses the endpoint for a request's next attempt, and reports false if there is none. The caller
+// owes the cluster's balancer a Done for it.
+func (t *Target) Pick(now time.Time, conn *Connection, head *message.Head, tried []lb.Pick) (lb.Pick, bool) {
+	c := t.Cluster
+	request := lb.Request{Tried: tried, Refusable: len(tried) == 0 && head.Version != message.Opaque}
+	switch {
+	case c.Config.AffinitySeconds > 0:
+		if now.Sub(c.affinity.lastUsed) > time.Duration(c.Config.AffinitySeconds)*time.Second {
+			c.affinity.pinned = ""
+		}
+		c.affinity.lastUsed = now
+		return c.pickPinned(now, &c.affinity.pinned, tried)
+	case conn.Sample >= t.Call.TrafficShare:
+		return c.pickPinned(now, &conn.pinned, tried)
+	case c.Call.Balancing.Algorithm == lb.Hash:
+		if key, ok := hashKey(t.Call.HashKey, head, conn.Source); ok {
+			request.Hash, request.HasHash = lb.HashKey(key), true
+		}
+	}
+	return c.Balancer.Pick(now, request)
+}
+
+// pickPinned stays with one backend for as long as it is there, and then draws another as kube-proxy would.
+func (c *Cluster) pickPinned(now time.Time, pinned *string, tried []lb.Pick) (lb.Pick, bool) {
+	if *pinned != "" {
+		if pick, ok := c.Balancer.Pick(now, lb.Request{Only: *pinned, Tried: tried}); ok {
+			return pick, true
+		}
+	}
+	pick, ok := c.Balancer.Pick(now, lb.Request{Uniform: true, Tried: tried})
+	if ok {
+		*pinned = c.Endpoints[pick.Index].ID
+	}
+	return pick, ok
+}

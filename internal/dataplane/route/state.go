@@ -1,0 +1,36 @@
+package route
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+)
+
+// State returns a copy of the destination's state, with the handling that a connection gets in the
+// end if nothing new is learnt while it waits. complete adds what a loop knows of each cluster.
+func (d *Destination) State(complete func(*Cluster, *report.Cluster)) report.Destination {
+	state := report.Destination{Address: d.Address, Config: d.Config, Handling: report.Waiting}
+	if d.table.Pod.Self != nil {
+		state.Handling, _ = d.handlingSince(time.Time{})
+	}
+	if d.Owned() {
+		for _, c := range d.clusters {
+			cluster := c.state()
+			complete(c, &cluster)
+			state.Clusters = append(state.Clusters, cluster)
+		}
+	}
+	slices.SortFunc(state.Clusters, func(a, b report.Cluster) int { return cmp.Compare(a.Config.Name, b.Config.Name) })
+	return state
+}
+
+func (c *Cluster) state() report.Cluster {
+	state := report.Cluster{Config: c.Config, Settings: c.settings, Balancer: c.Balancer.Status(c.table.Now())}
+	for _, e := range c.Endpoints {
+		past := c.lastFailures[e.ID]
+		state.Backends = append(state.Backends, report.Backend{Endpoint: e, LastFailure: past.why, LastFailureTime: past.when})
+	}
+	return state
+}
