@@ -63,6 +63,23 @@ func TestTheRatioIsOfMediansAndToTheBestPeer(t *testing.T) {
 	}
 }
 
+func TestTheRatioToTheReleaseIsTakenWithinEachRound(t *testing.T) {
+	turns := func(c contender, micros ...time.Duration) row {
+		r := row{contender: c}
+		for _, cpu := range micros {
+			r.samples = append(r.samples, sample{requests: 1, cpu: cpu * time.Microsecond})
+		}
+		return r
+	}
+	r := results{rows: []row{turns(outriggerPair, 11, 40, 30), turns(haproxyPair, 1, 1, 1), turns(outriggerPair.asReleased(), 10, 40, 20)}}
+	if got, want := r.againstRelease(cpuPerRequest)[2:], []string{"30.0", "20.0", "1.100× (1.000 to 1.500)"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if rival, _, _ := r.best(peer, requestRate); rival != "HAProxy" {
+		t.Errorf("the best peer is %s", rival)
+	}
+}
+
 func TestPiecesOfATurnPoolTheirRequests(t *testing.T) {
 	fast := sample{requests: 3, rate: 3, cpu: 1, latencies: []time.Duration{1, 2, 9}}
 	slow := sample{requests: 1, rate: 1, cpu: 2, latencies: []time.Duration{5}}

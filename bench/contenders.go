@@ -20,37 +20,60 @@ const (
 	// subject is judged against the best peer.
 	subject
 	peer
+	// predecessor is the last release, which the subject is also judged against.
+	predecessor
 	// reference is shown, and not judged.
 	reference
+)
+
+// A placement says which pods have a sidecar.
+type placement int
+
+const (
+	nowhere  placement = 0
+	inClient placement = 1
+	inServer placement = 2
+	inBoth             = inClient | inServer
 )
 
 // A contender is one way to get from the client pod to the backend.
 type contender struct {
 	kind, title string
 	role        role
-	// sidecars is 1 for one in the client pod, and 2 for one in each.
-	sidecars int
+	sidecars    placement
 	// connect starts whatever else is needed, and sets the rig's address.
 	connect func(context.Context, *rig) error
 }
 
-var contenderKinds = []string{"direct", "outrigger", "haproxy", "nginx"}
+const releasedKind = "released"
+
+var contenderKinds = []string{"direct", "outrigger", releasedKind, "haproxy", "nginx"}
 
 var (
-	noProxy = contender{"direct", "No proxy", baseline, 0, func(_ context.Context, r *rig) error {
-		r.address = r.server.Addr(backendPort)
-		return nil
-	}}
-	outriggerHop  = contender{"outrigger", "Outrigger", subject, 1, addService}
-	outriggerPair = contender{"outrigger", "Outrigger", subject, 2, addService}
+	noProxy           = contender{"direct", "No proxy", baseline, nowhere, dialBackend}
+	outriggerHop      = contender{"outrigger", "Outrigger", subject, inClient, addService}
+	outriggerPair     = contender{"outrigger", "Outrigger", subject, inBoth, addService}
+	outriggerAtServer = contender{"outrigger", "Outrigger", subject, inServer, dialBackend}
 
-	haproxyHop       = contender{"haproxy", "HAProxy", peer, 0, haproxy.hop}
-	haproxyPair      = contender{"haproxy", "HAProxy", peer, 0, haproxy.pair("h2")}
-	haproxyHTTP1Pair = contender{"haproxy", "HAProxy, HTTP/1.1 link", peer, 0, haproxy.pair("http/1.1")}
+	haproxyHop       = contender{"haproxy", "HAProxy", peer, nowhere, haproxy.hop}
+	haproxyAtServer  = contender{"haproxy", "HAProxy", peer, nowhere, haproxy.atServer}
+	haproxyPair      = contender{"haproxy", "HAProxy", peer, nowhere, haproxy.pair("h2")}
+	haproxyHTTP1Pair = contender{"haproxy", "HAProxy, HTTP/1.1 link", peer, nowhere, haproxy.pair("http/1.1")}
 	// It shows what interception alone costs.
-	haproxyRedirected = contender{"haproxy", "HAProxy, behind redirects", reference, 0, haproxy.redirectedPair}
-	nginxPair         = contender{"nginx", "nginx", peer, 0, nginx.pair("")}
+	haproxyRedirected = contender{"haproxy", "HAProxy, behind redirects", reference, nowhere, haproxy.redirectedPair}
+	nginxPair         = contender{"nginx", "nginx", peer, nowhere, nginx.pair("")}
 )
+
+// asReleased is the same contender with the last release's init and sidecar.
+func (c contender) asReleased() contender {
+	c.kind, c.title, c.role = releasedKind, "Outrigger, as released", predecessor
+	return c
+}
+
+func dialBackend(_ context.Context, r *rig) error {
+	r.address = r.server.Addr(backendPort)
+	return nil
+}
 
 func addService(ctx context.Context, r *rig) error {
 	service, err := r.lab.AddService(ctx, lab.ServiceSpec{
@@ -113,6 +136,12 @@ func (p program) startProxy(ctx context.Context, r *rig, pod *lab.Pod, s setting
 
 func (p program) hop(ctx context.Context, r *rig) error {
 	return p.startProxy(ctx, r, r.client, settings{Listen: clientSidePort, Upstream: r.server.Addr(backendPort)})
+}
+
+func (p program) atServer(ctx context.Context, r *rig) error {
+	err := p.startProxy(ctx, r, r.server, settings{Listen: fmt.Sprint(linkPort), Upstream: r.server.Addr(backendPort)})
+	r.address = r.server.Addr(linkPort)
+	return err
 }
 
 func (p program) pair(alpn string) func(context.Context, *rig) error {

@@ -1,4 +1,4 @@
-// Command bench measures sidecars beside HAProxy and nginx, and prints Markdown.
+// Command bench measures sidecars beside the last release, HAProxy and nginx, and prints Markdown.
 //
 // Each contender gets a client pod and a server pod of its own, alike but for
 // the proxies in them. Contenders take turns round by round, so that whatever
@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/outrigger-mesh/outrigger/internal/lab"
+	"github.com/outrigger-mesh/outrigger/internal/lab/release"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
@@ -28,24 +29,24 @@ const memoryWorkload = "memory"
 
 // A bench is one run of the command.
 type bench struct {
-	selected   []string
-	only       []string
-	rounds     int
-	duration   time.Duration
-	profileDir string
-	binDir     string
+	selected            []string
+	only                []string
+	rounds              int
+	duration            time.Duration
+	profileDir          string
+	binDir, releasedDir string
 	// proxyCPU runs every proxy; loadCPU the load generator and the backend.
 	proxyCPU, loadCPU int
 
-	binaries      lab.Binaries
-	out, progress io.Writer
+	binaries, released lab.Binaries
+	out, progress      io.Writer
 }
 
 func main() {
 	var b bench
 	cmd := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure Outrigger beside HAProxy and nginx",
+		Short: "Measure Outrigger beside its last release, HAProxy and nginx",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			b.out, b.progress = cmd.OutOrStdout(), cmd.ErrOrStderr()
@@ -62,6 +63,7 @@ func main() {
 	flags.DurationVar(&b.duration, "duration", time.Second, "length of a turn, in whole seconds")
 	flags.StringVar(&b.profileDir, "profile", "", "save the sidecars' CPU profiles in this `folder`, from an extra turn that is not counted")
 	flags.StringVar(&b.binDir, "bin-dir", "bin", "the `folder` with Outrigger's programs")
+	flags.StringVar(&b.releasedDir, "released-dir", "", "the `folder` with the programs to compare with; the default is to build the last release")
 	flags.IntVar(&b.proxyCPU, "proxy-cpu", -1, "the `processor` for the proxies; -1 is the last")
 	flags.IntVar(&b.loadCPU, "load-cpu", -1, "the `processor` for the load generator and the backend; -1 is the first")
 	cli.Main(cmd)
@@ -82,6 +84,13 @@ func (b *bench) isolate(ctx context.Context) error {
 	if err := errors.Join(allKnown(b.selected, workloadNames()), allKnown(b.only, contenderKinds)); err != nil {
 		return err
 	}
+	if b.releasedDir == "" && slices.Contains(b.only, releasedKind) {
+		dir, err := release.Build(ctx)
+		if err != nil {
+			return fmt.Errorf("%w\nor leave %s out of --contenders", err, releasedKind)
+		}
+		b.releasedDir = filepath.Join(dir, "bin")
+	}
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return err
@@ -100,7 +109,8 @@ func (b *bench) isolate(ctx context.Context) error {
 	}
 	return lab.OnCPUs([]int{b.loadCPU}, func() error {
 		// The copy can no longer see which processors there were to choose from.
-		return lab.RunIsolatedCommand(ctx, fmt.Sprint(cli.EnvName("proxy-cpu"), "=", b.proxyCPU), fmt.Sprint(cli.EnvName("load-cpu"), "=", b.loadCPU))
+		return lab.RunIsolatedCommand(ctx, cli.EnvName("released-dir")+"="+b.releasedDir,
+			fmt.Sprint(cli.EnvName("proxy-cpu"), "=", b.proxyCPU), fmt.Sprint(cli.EnvName("load-cpu"), "=", b.loadCPU))
 	})
 }
 
@@ -119,6 +129,11 @@ func (b *bench) run(ctx context.Context) (err error) {
 	}
 	if b.binaries, err = lab.BinariesIn(b.binDir).Stage(); err != nil {
 		return err
+	}
+	if slices.Contains(b.only, releasedKind) {
+		if b.released, err = lab.BinariesIn(b.releasedDir).Stage(); err != nil {
+			return err
+		}
 	}
 	b.printSetting()
 	var all []results
@@ -139,6 +154,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 		}
 	}
 	printSummary(b.out, all)
+	printAgainstRelease(b.out, all)
 	return nil
 }
 
@@ -219,6 +235,6 @@ func (b *bench) saveProfile(name string, profile []byte) error {
 		return err
 	}
 	file := filepath.Join(b.profileDir, name+".prof")
-	fmt.Fprintf(b.progress, "go tool pprof %s %s\n", filepath.Join(b.binDir, "sidecar"), file)
+	fmt.Fprintf(b.progress, "go tool pprof %s\n", file)
 	return os.WriteFile(file, profile, 0o644)
 }

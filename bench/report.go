@@ -17,6 +17,10 @@ func (b *bench) printSetting() {
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	fmt.Fprintf(b.out, "%s, Linux %s, %s, HAProxy %s, nginx %s.\n", firstMatch(cpuinfo, `model name\s*: (.*)`),
 		firstMatch(kernel, `([\d.]+)`), runtime.Version(), versionOf("haproxy"), versionOf("nginx"))
+	if slices.Contains(b.only, releasedKind) {
+		version, _ := exec.Command(b.released.Sidecar, "--version").Output()
+		fmt.Fprintf(b.out, "The release is %s.\n", firstMatch(version, `version (\S+)`))
+	}
 	fmt.Fprintf(b.out, "Proxies share processor %d; the load generator and the backend share processor %d.\n", b.proxyCPU, b.loadCPU)
 	fmt.Fprintf(b.out, "Medians of %d interleaved turns of %v, with the least and the most. CPU is that of all proxies on the path.\n\n", b.rounds, b.duration)
 }
@@ -64,6 +68,21 @@ func printSummary(out io.Writer, all []results) {
 	}
 	if len(table) > 1 {
 		fmt.Fprint(out, "### Summary\n\n")
+		printTable(out, table)
+	}
+}
+
+func printAgainstRelease(out io.Writer, all []results) {
+	table := [][]string{{"Work", "Figure", "Today", "Release", "Ratio"}}
+	for _, r := range all {
+		for _, f := range r.workload.columns {
+			if line := r.againstRelease(f); line != nil {
+				table = append(table, line)
+			}
+		}
+	}
+	if len(table) > 1 {
+		fmt.Fprint(out, "### Against the release\n\n")
 		printTable(out, table)
 	}
 }

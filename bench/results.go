@@ -19,13 +19,14 @@ type figure struct {
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
 var (
-	cpuPerRequest = figure{title: "CPU µs per request", ofProxies: true, of: func(_ workload, s, _ sample) float64 { return micros(s.cpu) / float64(s.requests) }}
-	requestRate   = figure{title: "Requests/s", higherIsBetter: true, of: func(_ workload, s, _ sample) float64 { return s.rate }}
-	throughput    = figure{title: "MB/s", higherIsBetter: true, of: func(w workload, s, _ sample) float64 { return s.rate * float64(w.replySize) / 1e6 }}
-	p50           = figure{title: "p50 µs", of: func(_ workload, s, _ sample) float64 { return micros(s.percentile(50)) }}
-	p99           = figure{title: "p99 µs", of: func(_ workload, s, _ sample) float64 { return micros(s.percentile(99)) }}
-	addedP50      = figure{title: "Added p50 µs", ofProxies: true, relative: true, of: func(_ workload, s, direct sample) float64 { return micros(s.percentile(50) - direct.percentile(50)) }}
-	addedP99      = figure{title: "Added p99 µs", ofProxies: true, relative: true, of: func(_ workload, s, direct sample) float64 { return micros(s.percentile(99) - direct.percentile(99)) }}
+	cpuPerRequest  = figure{title: "CPU µs per request", ofProxies: true, of: func(_ workload, s, _ sample) float64 { return micros(s.cpu) / float64(s.requests) }}
+	requestRate    = figure{title: "Requests/s", higherIsBetter: true, of: func(_ workload, s, _ sample) float64 { return s.rate }}
+	connectionRate = figure{title: "New connections/s", higherIsBetter: true, of: requestRate.of}
+	throughput     = figure{title: "MB/s", higherIsBetter: true, of: func(w workload, s, _ sample) float64 { return s.rate * float64(w.replySize) / 1e6 }}
+	p50            = figure{title: "p50 µs", of: func(_ workload, s, _ sample) float64 { return micros(s.percentile(50)) }}
+	p99            = figure{title: "p99 µs", of: func(_ workload, s, _ sample) float64 { return micros(s.percentile(99)) }}
+	addedP50       = figure{title: "Added p50 µs", ofProxies: true, relative: true, of: func(_ workload, s, direct sample) float64 { return micros(s.percentile(50) - direct.percentile(50)) }}
+	addedP99       = figure{title: "Added p99 µs", ofProxies: true, relative: true, of: func(_ workload, s, direct sample) float64 { return micros(s.percentile(99) - direct.percentile(99)) }}
 )
 
 // results holds every turn of one workload.
@@ -51,9 +52,34 @@ func (r results) spread(of row, f figure) (spread, bool) {
 	for round, s := range of.samples {
 		values = append(values, f.of(r.workload, s, r.rows[max(direct, 0)].samples[round]))
 	}
+	return spreadOf(values), true
+}
+
+func spreadOf(values []float64) spread {
 	slices.Sort(values)
 	n := len(values)
-	return spread{values[0], (values[(n-1)/2] + values[n/2]) / 2, values[n-1]}, true
+	return spread{values[0], (values[(n-1)/2] + values[n/2]) / 2, values[n-1]}
+}
+
+// againstRelease returns the line that compares today's figure with the release's, or nil if one was not run.
+// The ratio is taken within each round, so that a slow spell of the machine cancels out.
+func (r results) againstRelease(f figure) []string {
+	ours := slices.IndexFunc(r.rows, func(other row) bool { return other.role == subject })
+	theirs := slices.IndexFunc(r.rows, func(other row) bool { return other.role == predecessor })
+	if ours < 0 || theirs < 0 || f.relative {
+		return nil
+	}
+	var now, before, ratios []float64
+	for round, s := range r.rows[ours].samples {
+		now = append(now, f.of(r.workload, s, sample{}))
+		before = append(before, f.of(r.workload, r.rows[theirs].samples[round], sample{}))
+		ratios = append(ratios, now[round]/before[round])
+	}
+	ratio := spreadOf(ratios)
+	return []string{
+		r.workload.title, f.title, number(spreadOf(now).median), number(spreadOf(before).median),
+		fmt.Sprintf("%.3f× (%.3f to %.3f)", ratio.median, ratio.least, ratio.most),
+	}
 }
 
 // best returns the contender in a role with the best median.

@@ -35,10 +35,15 @@ type rig struct {
 }
 
 func (r *rig) setUp(ctx context.Context, c contender) error {
-	client := lab.PodSpec{Name: r.id + "-client", Workload: r.id, Unmeshed: c.sidecars < 1, SidecarCPUs: []int{r.bench.proxyCPU}}
-	server := lab.PodSpec{Name: r.id + "-server", Unmeshed: c.sidecars < 2, SidecarCPUs: client.SidecarCPUs}
-	// A server that takes nothing else is the proof of mutual TLS.
-	server.Annotations = map[string]string{"mtls": "strict"}
+	client := lab.PodSpec{Name: r.id + "-client", Workload: r.id, Unmeshed: c.sidecars&inClient == 0, SidecarCPUs: []int{r.bench.proxyCPU}}
+	server := lab.PodSpec{Name: r.id + "-server", Unmeshed: c.sidecars&inServer == 0, SidecarCPUs: client.SidecarCPUs}
+	if c.sidecars == inBoth {
+		// A server that takes nothing else is the proof of mutual TLS.
+		server.Annotations = map[string]string{"mtls": "strict"}
+	}
+	if c.role == predecessor {
+		client.Binaries, server.Binaries = r.bench.released, r.bench.released
+	}
 	pods, err := r.lab.AddPods(ctx, client, server)
 	if err != nil {
 		return err
@@ -50,7 +55,13 @@ func (r *rig) setUp(ctx context.Context, c contender) error {
 	if err := r.startBackend(ctx); err != nil {
 		return err
 	}
-	return c.connect(ctx, r)
+	if err := c.connect(ctx, r); err != nil {
+		return err
+	}
+	if r.workload.callers > 0 {
+		return r.spreadSources(ctx, r.workload.callers)
+	}
+	return nil
 }
 
 func (r *rig) sidecars() (pods []*lab.Pod) {

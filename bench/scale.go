@@ -21,7 +21,7 @@ var (
 
 // manyBackends lists count addresses as a Service's endpoints. The one server pod answers to them all.
 func manyBackends(title string, role role, count int, addresses string) contender {
-	return contender{"outrigger", title, role, 1, func(ctx context.Context, r *rig) error {
+	return contender{"outrigger", title, role, inClient, func(ctx context.Context, r *rig) error {
 		err := r.server.Do(func() error {
 			_, block, _ := net.ParseCIDR(addresses)
 			const loopback = 1

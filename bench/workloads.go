@@ -20,6 +20,8 @@ type workload struct {
 	// replySize is the length of the body that the backend serves, except for gRPC.
 	replySize int
 	load      generator
+	// callers, if set, is how many source addresses the client's connections take in turn.
+	callers int
 	// piece, if set, cuts each turn into pieces of that length, which alternate too. A tail is made of the
 	// machine's bad moments, and those must fall on all contenders alike.
 	piece      time.Duration
@@ -39,19 +41,22 @@ type target struct {
 }
 
 const (
-	smallReply = 64
-	megabyte   = 1 << 20
+	smallReply  = 64
+	megabyte    = 1 << 20
+	manyCallers = 200
 )
 
 var (
-	hops               = []contender{noProxy, outriggerHop, haproxyHop}
-	pairs              = []contender{noProxy, outriggerPair, haproxyPair, nginxPair}
-	pairsAndRedirected = []contender{noProxy, outriggerPair, haproxyPair, haproxyRedirected, nginxPair}
+	hops               = []contender{noProxy, outriggerHop, outriggerHop.asReleased(), haproxyHop}
+	pairs              = []contender{noProxy, outriggerPair, outriggerPair.asReleased(), haproxyPair, nginxPair}
+	pairsAndRedirected = []contender{noProxy, outriggerPair, outriggerPair.asReleased(), haproxyPair, haproxyRedirected, nginxPair}
+	atServer           = []contender{noProxy, outriggerAtServer, outriggerAtServer.asReleased(), haproxyAtServer}
 	// With little to multiplex, HAProxy may do better without its HTTP/2 link.
-	allPairs = []contender{noProxy, outriggerPair, haproxyPair, haproxyHTTP1Pair, nginxPair}
+	allPairs = []contender{noProxy, outriggerPair, outriggerPair.asReleased(), haproxyPair, haproxyHTTP1Pair, nginxPair}
 
-	perRequest = []figure{cpuPerRequest, requestRate}
-	perByte    = []figure{throughput, cpuPerRequest}
+	perRequest    = []figure{cpuPerRequest, requestRate}
+	perConnection = []figure{cpuPerRequest, connectionRate}
+	perByte       = []figure{throughput, cpuPerRequest}
 )
 
 var workloads = []workload{
@@ -88,7 +93,17 @@ var workloads = []workload{
 	{
 		name: "connect", title: "Mutual TLS, a new client connection for each request",
 		protocol: http1, replySize: smallReply, load: steady(wrk(64, "--header", "Connection: close")),
-		contenders: pairsAndRedirected, columns: perRequest, targets: []target{{requestRate, 0.8}},
+		contenders: pairsAndRedirected, columns: perConnection, targets: []target{{connectionRate, 0.8}},
+	},
+	{
+		name: "callers", title: "200 plaintext callers of one backend, each with a kept-alive connection",
+		protocol: http1, replySize: smallReply, load: steady(wrk(manyCallers)), callers: manyCallers,
+		contenders: atServer, columns: perRequest,
+	},
+	{
+		name: "callers-connect", title: "200 plaintext callers of one backend, a new connection for each request",
+		protocol: http1, replySize: smallReply, load: steady(wrk(64, "--header", "Connection: close")), callers: manyCallers,
+		contenders: atServer, columns: perConnection,
 	},
 	{
 		name: "large", title: "Mutual TLS, HTTP/1.1, 1 MB replies, 8 in flight",
