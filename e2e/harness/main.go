@@ -65,7 +65,8 @@ func Main(m *testing.M) {
 		fatal(err)
 	}
 	if lab.Isolated() {
-		if unavailable = lab.Prepare(); unavailable == nil {
+		unavailable = lab.Prepare()
+		if unavailable == nil {
 			if err := stage(Root()); err != nil {
 				fatal(err)
 			}

@@ -13,7 +13,7 @@ var mayImport = map[string][]string{
 	"internal/process":   nil,
 	"internal/contract":  {"lb"},
 	"internal/identity":  {"internal/process", "mtls"},
-	"internal/dataplane": {"internal/contract", "lb", "mtls", "intercept"},
+	"internal/dataplane": {"internal/contract", "internal/process/sockopt", "lb", "mtls", "intercept"},
 	"internal/sidecar": {
 		"internal/process", "internal/contract", "internal/identity", "internal/dataplane", "xdsclient", "lb", "mtls", "intercept",
 	},
@@ -117,7 +117,7 @@ func checkTestHelpers(g graph) []string {
 }
 
 func checkAll(g graph) []string {
-	problems := slices.Concat(checkFolders(g), checkForbidden(g), checkImporters(g), checkTestHelpers(g))
+	problems := slices.Concat(checkFolders(g), checkDataplane(g), checkForbidden(g), checkImporters(g), checkTestHelpers(g))
 	return slices.Compact(slices.Sorted(slices.Values(problems)))
 }
 

@@ -173,7 +173,8 @@ func TestOverTheBudgetTheLongestStalledStreamIsEndedAndOthersAreServed(t *testin
 		t.Errorf("%d bytes are buffered", held.Bytes)
 	}
 	reply := must(r.httpClient(false).Get("http://web/"))
-	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+	reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
 		t.Errorf("an ordinary request got %s", reply.Status)
 	}
 }
@@ -219,7 +220,8 @@ func TestOpenRequestsWithHeavyHeadsAreBoundedAndLeaveRoomForOthers(t *testing.T)
 		t.Fatalf("got %v", f.Fields)
 	}
 	reply := must(r.httpClient(false).Get("http://web/"))
-	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+	reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
 		t.Errorf("an ordinary request got %s", reply.Status)
 	}
 }

@@ -144,7 +144,8 @@ func (h *h2Peer) expectData(stream uint32, n int) {
 	h.t.Helper()
 	for n > 0 {
 		f := expectFrame[*http2.DataFrame](h)
-		if n -= len(f.Data()); f.StreamID != stream || n < 0 {
+		n -= len(f.Data())
+		if f.StreamID != stream || n < 0 {
 			h.t.Fatalf("got %v, which is %d bytes too many or the wrong stream", f, -n)
 		}
 	}

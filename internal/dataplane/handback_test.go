@@ -52,7 +52,8 @@ func TestAPostRunsAtMostOnceAndFailsOnlyIfItMustWhateverTheBackendsDo(t *testing
 				body, _ := io.ReadAll(request.Body)
 				mu.Lock()
 				defer mu.Unlock()
-				if ran = append(ran, f); f == crashes {
+				ran = append(ran, f)
+				if f == crashes {
 					panic(http.ErrAbortHandler)
 				}
 				fmt.Fprintf(w, "%x", sha256.Sum256(body))

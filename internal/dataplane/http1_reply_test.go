@@ -123,7 +123,8 @@ func TestAMalformedReplyIs502AndAMendableOneIsMended(t *testing.T) {
 			client.send(c.request)
 			server := r.app.accept()
 			server.expectHead(c.request)
-			if server.send(c.reply); c.want == "" {
+			server.send(c.reply)
+			if c.want == "" {
 				client.expectRefusal(502, "bad-reply")
 			} else {
 				client.expect(c.want)

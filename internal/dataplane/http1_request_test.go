@@ -134,7 +134,8 @@ func TestTheBodyOfARefusedRequestIsNeverReadAsARequest(t *testing.T) {
 		client := r.dial()
 		client.send(post(fmt.Sprint("Content-Length: ", length)))
 		closes := client.expectRefusal(504, "timeout").Close
-		if client.send(smuggled); closes != (length > len(smuggled)) {
+		client.send(smuggled)
+		if closes != (length > len(smuggled)) {
 			t.Fatalf("a body of %d bytes: closes is %v", length, closes)
 		}
 		if !closes {
@@ -209,7 +210,8 @@ func TestASlowHeadOrHandshakeIsClosedAtATotalDeadline(t *testing.T) {
 				open = append(open, client)
 			}
 		}
-		if clients = open; time.Now().After(deadline) {
+		clients = open
+		if time.Now().After(deadline) {
 			t.Fatalf("%d connections are still open", len(clients))
 		}
 	}

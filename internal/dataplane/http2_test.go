@@ -59,7 +59,8 @@ func TestABodyThatDiffersFromItsLengthIsNeverCompleted(t *testing.T) {
 		var server *h2Peer
 		for i, body := range []string{"too long", "no"} {
 			id := uint32(2*i + 1)
-			if client.sendHead(id, false, h2Request("POST", "/", "content-length", "4")); server == nil {
+			client.sendHead(id, false, h2Request("POST", "/", "content-length", "4"))
+			if server == nil {
 				server = r.app.acceptH2()
 			}
 			request := server.expectRequest("/")

@@ -115,7 +115,8 @@ func TestTheDrainHookReachesTheSidecarOrSaysThatThereIsNone(t *testing.T) {
 	serving.Go(func() { serveDrain(ctx, listener, func() { drains++ }, zap.NewNop()) })
 	err = requestDrain(ctx, name)
 	stop()
-	if serving.Wait(); err != nil || drains != 1 {
+	serving.Wait()
+	if err != nil || drains != 1 {
 		t.Errorf("%d drains: %v", drains, err)
 	}
 }

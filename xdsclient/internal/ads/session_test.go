@@ -186,7 +186,8 @@ func TestRepeatedNACKsSlowDownButHoldUpNoSubscription(t *testing.T) {
 	for range 8 {
 		s.respond(resource.RoutesType, "1", "r", xdstest.Routes("a"), xdstest.Routes("b", xdstest.To("")))
 		delay := s.due().Sub(s.now)
-		if delays = append(delays, delay/time.Millisecond); delay > 0 {
+		delays = append(delays, delay/time.Millisecond)
+		if delay > 0 {
 			s.want()
 		}
 		s.now = s.due()

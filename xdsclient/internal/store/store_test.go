@@ -111,7 +111,8 @@ func (w *world) wait(duration time.Duration) {
 }
 
 func (w *world) setConnected(connected bool) {
-	if w.connected = connected; !connected {
+	w.connected = connected
+	if !connected {
 		w.Disconnected()
 	}
 	w.settle()
@@ -139,7 +140,8 @@ func (w *world) want(want ...string) (latest *mesh.Destination) {
 			got = append(got, strings.Join(addresses, " "))
 		}
 	}
-	if w.published = nil; !slices.Equal(got, want) {
+	w.published = nil
+	if !slices.Equal(got, want) {
 		w.t.Fatalf("published %q, want %q", got, want)
 	}
 	return latest
