@@ -44,13 +44,15 @@ func newPaths(t *testing.T, protocol string) []path {
 		p := &paths[i]
 		p.port = 8000 + uint16(i)
 		portName := protocol
-		if strings.HasSuffix(p.name, "undeclared") {
+		if p.undeclared() {
 			portName = ""
 		}
 		p.service = l.Service(harness.ServiceSpec{Name: p.name, Ports: harness.Ports(portName, 80, p.port)}, p.backend)
 	}
 	return paths
 }
+
+func (p path) undeclared() bool { return strings.HasSuffix(p.name, "undeclared") }
 
 func (p path) within(t *testing.T) path {
 	p.caller, p.backend = p.caller.For(t), p.backend.For(t)

@@ -95,7 +95,7 @@ func (x *Exchange) endAttempt(why failure.Failure) report.Attempt {
 	}
 	record := report.Attempt{Endpoint: a.endpoint, Duration: x.factory.Loop.Now().Sub(a.start), Status: x.status, Failure: why}
 	if a.feedback != nil {
-		a.feedback.OnEnd(Result{Attempt: record, GRPCStatus: x.grpcStatus, Tunnel: x.tunnel})
+		a.feedback.OnEnd(Result{Attempt: record, GRPCStatus: x.grpcStatus, Tunnel: x.tunnel, ClientClosed: x.halfClosed})
 	}
 	*a = attempt{}
 	return record

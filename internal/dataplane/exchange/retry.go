@@ -54,6 +54,10 @@ func (x *Exchange) recordAttempt(why failure.Failure) {
 
 func (x *Exchange) attemptFailed(why failure.Failure) {
 	x.countOversize(why)
+	if x.halfClosed && why.Reason == failure.BackendReset && !why.Progress.Unprocessed() {
+		// Most servers take a client's FIN to mean that it has given up, and hang up in turn.
+		why = failure.Failure{Reason: failure.ClientGone, Progress: failure.Sent, Detail: "the client closed its side, and the backend then hung up"}
+	}
 	x.attempt.failed = true
 	x.history.count(why)
 	switch {
@@ -92,9 +96,10 @@ func (x *Exchange) mayResend(why failure.Failure) bool {
 }
 
 // policyAllowsRetry reports whether the request is of a kind that may be retried, and has retries left.
+// A client that has closed its side has most likely given up, which may be just why the attempt failed.
 func (x *Exchange) policyAllowsRetry() bool {
 	retry := &x.plan.Retry
-	return int(x.history.retries) < retry.Most && x.canAttemptAgain() &&
+	return int(x.history.retries) < retry.Most && x.canAttemptAgain() && !x.halfClosed &&
 		x.head.Version != message.Opaque && (x.head.Idempotent() || retry.On.NonIdempotent)
 }
 

@@ -99,4 +99,6 @@ type Result struct {
 	GRPCStatus int
 	// Tunnel is set if the attempt became a byte stream.
 	Tunnel bool
+	// ClientClosed is set if the backend was passed the client's FIN, and so may have abandoned the request.
+	ClientClosed bool
 }

@@ -80,6 +80,8 @@ func (a *attempt) outcome(result *exchange.Result) lb.Outcome {
 		return lb.HandedBackDraining
 	case why.Reason.Unreachable():
 		return lb.Unreachable
+	case result.Status >= 500 && result.ClientClosed:
+		return lb.Cancelled
 	case result.Status >= 500 || failure.IsGRPCServerFault(result.GRPCStatus):
 		return lb.Failure
 	case a.request.unconfirmed:
