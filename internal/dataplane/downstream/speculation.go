@@ -23,6 +23,7 @@ const (
 type Speculative interface {
 	exchange.Upstream
 	// Confirm says that the guess was right, and the connection is from now on like any other.
+	// It may finish the exchange.
 	Confirm(x *exchange.Exchange)
 }
 
@@ -51,8 +52,8 @@ func (g *speculation) confirm() {
 	g.sniffer.speculation = nil
 	g.conn.StopSniffing()
 	g.confirmed = true
-	g.upstream.Confirm(g.exchange)
 	g.Start(g.exchange.Handler())
+	g.upstream.Confirm(g.exchange)
 	g.Stream.SendData(g.held, false)
 	g.held = nil
 }

@@ -15,10 +15,15 @@ type local conn
 
 // Begin implements exchange.Upstream.
 func (l *local) Begin(x *exchange.Exchange) {
+	l.noteCaller()
+	l.admit(x)
+}
+
+// noteCaller tells a drain that it has to wait for kube-proxy, since an unmeshed caller cannot be handed back.
+func (l *local) noteCaller() {
 	if l.Identity == "" {
 		l.server.pod.LastUnmeshedCall = l.server.loop.Now()
 	}
-	l.admit(x)
 }
 
 func (l *local) admit(x *exchange.Exchange) {
@@ -90,4 +95,4 @@ type speculative struct{ *local }
 
 func (s speculative) Begin(x *exchange.Exchange) { s.admit(x) }
 
-func (s speculative) Confirm(*exchange.Exchange) {}
+func (s speculative) Confirm(*exchange.Exchange) { s.noteCaller() }

@@ -55,14 +55,21 @@ func (b *balanced) Begin(x *exchange.Exchange) {
 		}
 	}
 	if b.unconfirmed {
-		b.forward() // it takes no place under max-in-flight, since it may well be dropped again
+		b.forward() // it takes no place under max-in-flight yet, since it may well be dropped again
 		return
 	}
 	b.cluster.admit(b)
 }
 
-// Confirm implements downstream.Speculative.
-func (b *balanced) Confirm(*exchange.Exchange) { b.unconfirmed = false }
+// Confirm implements downstream.Speculative. The backend is connected already, so it is too late to queue.
+func (b *balanced) Confirm(*exchange.Exchange) {
+	if b.cluster.Full() {
+		b.overflow()
+		return
+	}
+	b.unconfirmed, b.counted = false, true
+	b.cluster.InFlight++
+}
 
 func (b *balanced) forward() {
 	call := &b.target.Call
