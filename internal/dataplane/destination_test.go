@@ -39,9 +39,8 @@ func TestAnUnknownAddressIsPassedThroughUntilItTurnsOutToBeMeshed(t *testing.T) 
 		Address: r.app.address, Kind: mesh.Pod, Name: cluster.Name,
 		Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}}},
 	})
-	client.expectEnd()
 	server.expectEnd()
-	r.dial().send(getRoot)
+	client.send(getRoot)
 	r.app.accept().expect("\x16\x03") // a ClientHello
 }
 

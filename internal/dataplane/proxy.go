@@ -8,7 +8,9 @@ package dataplane
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -64,6 +66,8 @@ type Proxy struct {
 	inbound       *inbound.Server
 	outbound      *outbound.Server
 	shutdownTimer loop.Timer
+	// failure is why the loop was stopped, if that was not for a shutdown.
+	failure error
 }
 
 // New makes a proxy that listens on nothing yet.
@@ -98,11 +102,12 @@ func New(options Options) (*Proxy, error) {
 	return p, nil
 }
 
-// Run serves until ctx ends, and then closes every connection.
+// Run serves until ctx ends or a change of configuration fails, and then closes every connection.
 func (p *Proxy) Run(ctx context.Context) error {
 	stop := context.AfterFunc(ctx, func() { p.loop.Post(p.shutdown) })
 	defer stop()
-	return p.loop.Run()
+	err := p.loop.Run()
+	return errors.Join(err, p.failure)
 }
 
 // shutdown tells callers which of their requests were not taken, so that they can send those elsewhere.
@@ -131,7 +136,7 @@ func (p *Proxy) closeConnections(deadline time.Time) {
 
 // SetSelf applies the pod's own configuration, also to what is already open.
 func (p *Proxy) SetSelf(self *mesh.Self) {
-	p.loop.Post(func() {
+	p.apply(func() {
 		maxAge := p.pod.Receiving.MaxConnectionAge
 		p.pod.SetSelf(p.loop.Now(), self)
 		p.inbound.EndDenied()
@@ -148,27 +153,37 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 
 // SetDestination applies what the control plane says of an address.
 func (p *Proxy) SetDestination(config *mesh.Destination) {
-	p.loop.Post(func() { p.outbound.SetDestination(config) })
+	p.apply(func() { p.outbound.SetDestination(config) })
+}
+
+// Expect makes the proxy take destinations for addresses that the application has not dialled yet.
+// They expire like any other that is not used.
+func (p *Proxy) Expect(addresses []netip.AddrPort) {
+	p.apply(func() {
+		for _, address := range addresses {
+			p.outbound.Expect(address)
+		}
+	})
 }
 
 // SetConnected says whether the control plane can be asked.
 func (p *Proxy) SetConnected(connected bool) {
-	p.loop.Post(func() {
-		p.pod.SetConnected(p.loop.Now(), connected)
+	p.apply(func() {
+		p.routes.SetConnected(connected)
 		p.outbound.ReviewWaiting()
 	})
 }
 
 // RootsChanged retires the links whose peers are no longer trusted.
 func (p *Proxy) RootsChanged() {
-	p.loop.Post(func() {
+	p.apply(func() {
 		p.inbound.RetireDistrusted()
 		p.pools.RetireDistrusted()
 	})
 }
 
 // Drain hands new inbound requests back, and asks unmeshed callers to reconnect. Outbound calls go on.
-func (p *Proxy) Drain() { p.loop.Post(p.drain) }
+func (p *Proxy) Drain() { p.apply(p.drain) }
 
 func (p *Proxy) drain() {
 	if p.pod.Draining {

@@ -44,7 +44,10 @@ func (c *Conn) isUselessAfter(reason failure.Reason) bool {
 
 // Record implements exchange.Client.
 func (c *Conn) Record(record *report.Request) {
-	record.Direction, record.Destination = c.direction, c.owner.DestinationName()
+	record.Direction = c.direction
+	if record.Destination == "" {
+		record.Destination = c.owner.DestinationName()
+	}
 	record.Client, record.Dialed, record.ClientID = c.Peer, c.Dialed, c.Identity
 	c.factory.Observer.Request(record)
 }

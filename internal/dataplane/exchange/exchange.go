@@ -69,7 +69,7 @@ type Exchange struct {
 	requestBytes, replyBytes int64
 	sidecarTime              time.Duration
 	status, grpcStatus       int
-	cluster                  string
+	destination, cluster     string
 
 	headOnly, requestEnded, halfClosed bool
 	replyBegun, replyEnded, tunnel     bool

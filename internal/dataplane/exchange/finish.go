@@ -82,11 +82,15 @@ func (f *Factory) NewRecord(head *message.Head, start time.Time) *report.Request
 	return &f.record
 }
 
+// SetDestination fixes the name under which the request is reported, in case its connection's changes meanwhile.
+func (x *Exchange) SetDestination(name string) { x.destination = name }
+
 // SetCluster names, for the record, the cluster that a route chose.
 func (x *Exchange) SetCluster(name string) { x.cluster = name }
 
 func (x *Exchange) record(why failure.Failure) *report.Request {
 	record := x.factory.NewRecord(x.head, x.start)
+	record.Destination = x.destination
 	record.Cluster, record.Status, record.GRPCStatus = x.cluster, x.status, x.grpcStatus
 	record.RequestBytes, record.ReplyBytes = x.requestBytes, x.replyBytes
 	record.Attempts = append(record.Attempts, x.history.attempts...)

@@ -10,7 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/detect"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
 )
 
@@ -22,14 +22,48 @@ type conn struct {
 	downstream.Conn
 	server      *Server
 	destination *destination
-	// wait bounds the wait for the destination to become known.
-	wait    loop.Timer
-	picking route.Connection
+	picking     route.Connection
 
 	// passthrough is set for a connection that is passed through, to the name under which it is reported.
 	passthrough string
+	// ownPool holds the backend connection of an HTTP/1 connection that is passed through.
+	ownPool *pool.Pool
 	// refusal, if set, is the answer to every request.
 	refusal failure.Reason
+}
+
+// start begins to read a connection that does not have to wait, or not any longer.
+func (c *conn) start(handling report.Handling) {
+	switch d := c.destination; {
+	case handling == report.Proxied:
+		c.serve(d.Config.Protocol)
+	case handling == report.Refused:
+		c.refusal = d.Refusal()
+		// The protocol is still detected, so that an HTTP client can be told why.
+		c.Retire()
+		c.Sniff(downstream.ExpectAnything, clientSilence)
+	case d.MayGainOwner():
+		// HTTP is passed through request by request, so that the connection can join the mesh between two of them.
+		c.passthrough = report.PassthroughUnknown
+		c.Sniff(downstream.ExpectAnything, clientSilence)
+	default:
+		c.passthrough = report.Passthrough
+		c.ServeTCP()
+	}
+}
+
+// endPassthrough routes the connection's later requests, now that its address has an owner. What has begun,
+// which for TCP is everything, goes on in plaintext.
+func (c *conn) endPassthrough() {
+	c.passthrough = ""
+	c.releaseOwnPool()
+}
+
+func (c *conn) releaseOwnPool() {
+	if c.ownPool != nil {
+		c.ownPool.Abandon()
+		c.ownPool = nil
+	}
 }
 
 // serve starts on a connection to a Service or pod.
@@ -60,7 +94,7 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 func (c *conn) OnBoundLogin() { c.ServeTCP() }
 
 func (c *conn) OnClose() {
-	c.wait.Stop()
+	c.releaseOwnPool()
 	delete(c.destination.conns, c)
 	c.destination.Closed()
 }

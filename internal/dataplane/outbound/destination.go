@@ -4,7 +4,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
 )
 
@@ -13,57 +13,52 @@ type destination struct {
 	*route.Destination
 	server *Server
 	conns  map[*conn]struct{}
-	// waiting holds the connections that wait for the control plane to say what the address is.
+	// waiting holds the connections that wait for the control plane to say what the address is, the oldest first.
+	// The timer is set for the first of them.
 	waiting []*conn
+	timer   loop.Timer
 }
 
 // admit starts to serve a connection, or makes it wait.
 func (d *destination) admit(c *conn) {
-	s := d.server
-	c.wait.Stop()
-	if c.Closed() {
+	if handling, _ := d.Handling(c.Accepted); handling != report.Waiting {
+		c.start(handling)
 		return
 	}
-	switch handling, until := d.Handling(c.Accepted); handling {
-	case report.Waiting:
-		d.waiting = append(d.waiting, c)
-		s.loop.After(&c.wait, until.Sub(s.loop.Now()), d.reviewWaiting)
-	case report.PassedThrough:
-		c.passthrough = report.Passthrough
-		if d.InCluster() {
-			c.passthrough = report.PassthroughUnknown
-		}
-		c.ServeTCP()
-	case report.Refused:
-		c.refusal = failure.UnknownAddress
-		if s.pod.Self == nil {
-			c.refusal = failure.NotReady
-		}
-		// The protocol is still detected, so that an HTTP client can be told why.
-		c.Retire()
-		c.Sniff(downstream.ExpectAnything, clientSilence)
-	case report.Proxied:
-		c.serve(d.Config.Protocol)
-	}
+	d.waiting = append(d.waiting, c)
+	d.reviewWaiting()
 }
 
+// reviewWaiting starts the connections whose wait is over.
 func (d *destination) reviewWaiting() {
-	waiting := d.waiting
-	d.waiting = nil
-	for _, c := range waiting {
-		d.admit(c)
+	events := d.server.loop
+	for len(d.waiting) > 0 {
+		c := d.waiting[0]
+		handling, until := d.Handling(c.Accepted)
+		if handling == report.Waiting && !c.Closed() {
+			events.After(&d.timer, until.Sub(events.Now()), d.reviewWaiting)
+			return
+		}
+		d.waiting[0], d.waiting = nil, d.waiting[1:]
+		if !c.Closed() {
+			c.start(handling)
+		}
 	}
+	d.timer.Stop()
 }
 
 var errTurnedOutMeshed = failure.Failure{Reason: failure.MTLSRequired, Detail: "the address turned out to be meshed"}
 
 func (d *destination) update(config *mesh.Destination) {
 	ownerGone := d.Update(config)
-	meshed := d.Meshed()
+	refusesPlaintext := d.server.pod.Receiving.Strict && d.Meshed()
 	for c := range d.conns {
-		if c.passthrough != "" && meshed {
+		switch {
+		case c.passthrough != "" && refusesPlaintext:
 			c.Socket.Fail(errTurnedOutMeshed)
-		} else if ownerGone && c.SpeaksHTTP() {
+		case c.passthrough != "" && d.Owned():
+			c.endPassthrough()
+		case ownerGone && c.SpeaksHTTP():
 			c.Shutdown() // so that the application resolves the name again
 		}
 	}

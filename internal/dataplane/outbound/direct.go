@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 )
@@ -16,12 +17,22 @@ func (d *direct) Begin(x *exchange.Exchange) {
 		x.Finish(failure.Failure{Reason: d.refusal})
 		return
 	}
+	x.SetDestination(d.passthrough)
 	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend})
 }
 
 // Next implements exchange.Upstream.
-func (d *direct) Next(*exchange.Exchange) (exchange.Hop, failure.Failure) {
-	return exchange.Hop{Pool: d.server.pools.Get(pool.Key{Kind: pool.Passthrough, Address: d.Dialed})}, failure.Failure{}
+func (d *direct) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
+	key := pool.Key{Kind: pool.Passthrough, Address: d.Dialed}
+	version := x.Head().Version
+	if version == message.Opaque || version == message.HTTP2 || d.passthrough == "" {
+		return exchange.Hop{Pool: d.server.pools.Get(key)}, failure.Failure{}
+	}
+	// As without the sidecar, each of the application's connections has its own, which kube-proxy balances.
+	if d.ownPool == nil {
+		d.ownPool = d.server.pools.NewPrivate(key)
+	}
+	return exchange.Hop{Pool: d.ownPool}, failure.Failure{}
 }
 
 // Done implements exchange.Upstream.

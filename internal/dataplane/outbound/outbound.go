@@ -58,6 +58,9 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	d.admit(c)
 }
 
+// Expect starts to keep an address, as if it had been dialled.
+func (s *Server) Expect(address netip.AddrPort) { s.watch(address) }
+
 func (s *Server) watch(address netip.AddrPort) *destination {
 	d := s.destinations[address]
 	if d == nil {

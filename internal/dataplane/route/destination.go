@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
@@ -24,8 +25,10 @@ type Destination struct {
 	// IdleSince is when a connection to the address last closed.
 	IdleSince time.Time
 
-	table       *Table
-	asked       time.Time
+	table *Table
+	asked time.Time
+	// firstDialed is the time of the first connection since the address last had an owner, or zero.
+	firstDialed time.Time
 	connections int
 	clusters    map[string]*Cluster
 	targets     map[*mesh.Target]*Target
@@ -47,6 +50,27 @@ func (d *Destination) InCluster() bool {
 	return slices.ContainsFunc(d.table.Pod.Self.ClusterRanges, func(r netip.Prefix) bool { return r.Contains(d.Address.Addr()) })
 }
 
+// MayBeUnreported reports whether the address could be that of a pod or Service which the sidecar has not heard of.
+func (d *Destination) MayBeUnreported() bool {
+	known := d.Config != nil && (d.Owned() || d.Config.Unmanaged)
+	return !known && d.table.Pod.Self != nil && d.InCluster()
+}
+
+// MayGainOwner is MayBeUnreported, or that there is neither an answer nor any range to judge the address by.
+func (d *Destination) MayGainOwner() bool {
+	return d.MayBeUnreported() || d.Config == nil && len(d.table.Pod.Self.ClusterRanges) == 0
+}
+
+// Refusal says why connections are refused, if Handling says that they are.
+func (d *Destination) Refusal() failure.Reason {
+	switch state := d.table.Pod; {
+	case state.Self == nil:
+		return failure.NotReady
+	default:
+		return failure.UnknownAddress
+	}
+}
+
 // Meshed reports whether the address has an owner, and leads to any endpoint with a sidecar.
 func (d *Destination) Meshed() bool {
 	if !d.Owned() {
@@ -61,6 +85,7 @@ func (d *Destination) Meshed() bool {
 }
 
 // Handling says what happens to a connection that was made at the given time, and if it has to wait, until when.
+// A later connection never has an earlier deadline.
 func (d *Destination) Handling(made time.Time) (report.Handling, time.Time) {
 	// The wait for the pod's first configuration does not count towards the wait for the address.
 	return d.handlingSince(later(made, d.table.Pod.ConfiguredAt))
@@ -75,11 +100,11 @@ func (d *Destination) handlingSince(made time.Time) (report.Handling, time.Time)
 		afterwards, until = report.Refused, made.Add(pod.StartupWait)
 	case d.Owned():
 		return report.Proxied, until
-	case d.InCluster():
-		until = made.Add(DiscoveryWait) // it may be a pod that is not yet reported
-		if state.Receiving.Strict {
-			afterwards = report.Refused
-		}
+	case d.MayBeUnreported() && state.Receiving.Strict:
+		// Every connection waits, since the alternative is to fail it.
+		afterwards, until = report.Refused, made.Add(DiscoveryWait)
+	case d.MayBeUnreported():
+		until = earlier(made.Add(DiscoveryWait), d.reportDeadline())
 	case d.Config == nil && (state.Connected || state.ConnectedAt.IsZero()):
 		until = later(later(d.asked, state.ConfiguredAt), state.ConnectedAt).Add(DiscoveryWait)
 	}
@@ -87,6 +112,27 @@ func (d *Destination) handlingSince(made time.Time) (report.Handling, time.Time)
 		return report.Waiting, until
 	}
 	return afterwards, until
+}
+
+// reportDeadline is the time after which a permissive pod no longer waits for the address's owner to be reported.
+func (d *Destination) reportDeadline() time.Time {
+	state := d.table.Pod
+	began := later(d.firstDialed, state.ConfiguredAt)
+	switch {
+	case !state.Connected:
+		return earlier(began.Add(DiscoveryWait), d.table.disconnectedAt.Add(reconnectWait))
+	case d.Config == nil:
+		return later(began, state.ConnectedAt).Add(DiscoveryWait)
+	default:
+		return began.Add(DiscoveryWait)
+	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
 }
 
 func later(a, b time.Time) time.Time {
@@ -99,6 +145,9 @@ func later(a, b time.Time) time.Time {
 // Update applies what the control plane says of the address, and reports whether its owner has gone or been replaced.
 func (d *Destination) Update(config *mesh.Destination) (ownerGone bool) {
 	previous := d.Config
+	if d.Owned() {
+		d.firstDialed = time.Time{}
+	}
 	d.Config = config
 	if d.Owned() {
 		if d.Name() != config.Name {
@@ -130,7 +179,12 @@ func (d *Destination) endpointCount() (count int) {
 }
 
 // Opened counts a connection to the address, which is not forgotten while it has one.
-func (d *Destination) Opened() { d.connections++ }
+func (d *Destination) Opened() {
+	d.connections++
+	if d.firstDialed.IsZero() {
+		d.firstDialed = d.table.Now()
+	}
+}
 
 // Closed undoes Opened.
 func (d *Destination) Closed() {
@@ -141,10 +195,11 @@ func (d *Destination) Closed() {
 	}
 }
 
-// forgetIfIdleFor keeps an owned address while the control plane is away, since it could not be asked for again.
+// forgetIfIdleFor keeps a known address while the control plane is away, since it could not be asked for again.
 func (d *Destination) forgetIfIdleFor(idle time.Duration) {
 	t := d.table
-	if d.connections > 0 || t.Now().Sub(d.IdleSince) < idle || !t.Pod.Connected && d.LastOwned != nil {
+	known := d.LastOwned != nil || d.Config != nil && d.Config.Unmanaged
+	if d.connections > 0 || t.Now().Sub(d.IdleSince) < idle || !t.Pod.Connected && known {
 		return
 	}
 	delete(t.destinations, d.Address)

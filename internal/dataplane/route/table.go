@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// An address with no connection is forgotten after these times.
+	// An address with no connection is forgotten after these times. One that may be unreported is kept as long
+	// as an owned one, since its next connection would otherwise wait again.
 	forgetOwnedAfter   = 10 * time.Minute
 	forgetUnownedAfter = time.Minute
 	// Beyond maxRemembered addresses, an unowned one is forgotten with its last connection.
@@ -51,6 +52,8 @@ type Table struct {
 	destinations map[netip.AddrPort]*Destination
 	// clusters is by name, so that a Service with several addresses has one balancer and one max-in-flight.
 	clusters map[string]*Cluster
+	// disconnectedAt is when the control plane was last lost, or zero.
+	disconnectedAt time.Time
 }
 
 // NewTable returns an empty table.
@@ -99,7 +102,7 @@ func (t *Table) ApplySelf() {
 // ExpireIdle forgets the addresses that have not been used for a while, so that memory follows what the pod calls.
 func (t *Table) ExpireIdle() {
 	for _, d := range t.destinations {
-		if d.Owned() {
+		if d.Owned() || d.MayBeUnreported() {
 			d.forgetIfIdleFor(forgetOwnedAfter)
 		} else {
 			d.forgetIfIdleFor(forgetUnownedAfter)

@@ -1,0 +1,23 @@
+package dataplane
+
+import (
+	"fmt"
+	"runtime/debug"
+)
+
+// apply runs a change of configuration on the loop. The loop survives a panic by ending the request that caused
+// it, but a change that is half applied would spoil every later request. So a panic here ends Run with an error,
+// and the kubelet starts a new process.
+func (p *Proxy) apply(change func()) {
+	p.loop.Post(func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				p.failure = fmt.Errorf("a bug stopped a change of configuration halfway: %v\n%s", cause, debug.Stack())
+				p.loop.Stop()
+			}
+		}()
+		if p.failure == nil {
+			change()
+		}
+	})
+}
