@@ -3,6 +3,7 @@ package admin_test
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
@@ -93,6 +94,7 @@ func TestAnUnreachableControllerIsDiagnosed(t *testing.T) {
 	o.awaitOutput("explain "+s.cart.Addr(), "A call goes to shop/cart-0", unreachable)
 
 	s.web.Sidecar.Kill()
+	harness.Must(t, os.RemoveAll(s.web.StateDir()))
 	s.web.StartSidecar()
 	harness.Eventually(t, func() error { return o.command("status").Run() })
 	o.awaitOutput("status", "ERROR [controller-unreachable]", unreachable, "has no configuration and is not ready")

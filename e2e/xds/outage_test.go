@@ -182,12 +182,13 @@ func TestInvalidEmptyAndHugeUpdatesCostNoRequest(t *testing.T) {
 	s.finish()
 }
 
-func TestASidecarRestartedWhileTheControllerIsDownSaysWhyItIsNotReady(t *testing.T) {
+func TestASidecarWithNoStateStartedWhileTheControllerIsDownSaysWhyItIsNotReady(t *testing.T) {
 	t.Parallel()
 	l := harness.New(t)
 	pod := l.Pod(harness.PodSpec{Name: "caller"})
 	l.Controller.Kill()
 	pod.Sidecar.Kill()
+	harness.Must(t, os.RemoveAll(pod.StateDir()))
 	pod.StartSidecar()
 	harness.Eventually(t, func() error {
 		err := pod.Ready(harness.Context(t))

@@ -85,7 +85,9 @@ func TestAddressesInTheClustersRangesThatAreNoPods(t *testing.T) {
 ---
 {kind: EndpointSlice, apiVersion: discovery.k8s.io/v1, metadata: {name: database}, addressType: IPv4, endpoints: [{addresses: [%s]}]}`, node.IP(), database.IP()))
 	service := l.Service(harness.ServiceSpec{Name: "web", Ports: threePorts}, web)
-	service.Edit(func(s *corev1.Service) { s.Labels = map[string]string{"service.kubernetes.io/service-proxy-name": "other"} })
+	service.Edit(func(s *corev1.Service) {
+		s.Labels = map[string]string{"service.kubernetes.io/service-proxy-name": "other"}
+	})
 
 	for _, caller := range []*harness.Pod{permissive, strictCaller} {
 		wantNoWait(t, caller, node, urlsOf(node.IP(), 8080, 8081, 8082)...)

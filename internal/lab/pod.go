@@ -3,8 +3,10 @@ package lab
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -183,6 +185,9 @@ func (p *Pod) SidecarCommand(args ...string) Command {
 // TokenFile is where StartSidecar puts the pod's credential.
 func (p *Pod) TokenFile() string { return filepath.Join(p.lab.Dir, p.link+".token") }
 
+// StateDir stands in for the volume on which the sidecars that StartSidecar starts keep their state.
+func (p *Pod) StateDir() string { return filepath.Join(p.lab.Dir, p.link+".state") }
+
 // XDSAddr is the controller's address, as this pod dials it.
 func (p *Pod) XDSAddr() string { return netip.AddrPortFrom(NodeIP(p.IP()), xdsPort).String() }
 
@@ -196,9 +201,15 @@ func (p *Pod) StartSidecar(ctx context.Context, args ...string) error {
 	if err := WriteFile(p.TokenFile(), []byte(token)); err != nil {
 		return err
 	}
-	p.Sidecar, err = p.Start(p.SidecarCommand(slices.Concat(
+	// Any user may write there, as in an emptyDir.
+	if err := errors.Join(os.MkdirAll(p.StateDir(), 0o777), os.Chmod(p.StateDir(), 0o777)); err != nil {
+		return err
+	}
+	command := p.SidecarCommand(slices.Concat(
 		[]string{"--xds", p.XDSAddr(), "--ca-file", p.lab.RootsFile(), "--token-file", p.TokenFile(), "--pod", name},
-		p.lab.options.SidecarArgs, p.SidecarArgs, args)...))
+		p.lab.options.SidecarArgs, p.SidecarArgs, args)...)
+	command.Env = append(command.Env, "OUTRIGGER_STATE_DIR="+p.StateDir())
+	p.Sidecar, err = p.Start(command)
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,7 @@ type config struct {
 	annotationsFile string
 
 	certDir, spiffeSocket string
+	stateDir              string
 
 	probes          string
 	socketMark      int
@@ -59,6 +61,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&c.annotationsFile, "annotations-file", "", "with --xds-bootstrap: `FILE` with this pod's annotations, as the downward API writes them")
 	flags.StringVar(&c.certDir, "cert-dir", "", "take the certificate from tls.crt, tls.key and ca.crt in `DIR`, not from the controller")
 	flags.StringVar(&c.spiffeSocket, "spiffe-socket", "", "take the certificate from the SPIFFE Workload API at `PATH`, not from the controller")
+	flags.StringVar(&c.stateDir, "state-dir", "", "keep the configuration and certificate in `DIR`, to restart from while the controller is down")
 	flags.StringVar(&c.probes, "probes", "", "the application's probes and hooks, as `JSON` written by injection")
 	flags.IntVar(&c.socketMark, "socket-mark", 0, "put this `MARK` on the sidecar's own connections, to match init's --proxy-mark")
 	flags.StringVar(&c.logLevel, "log-level", "info", "`LEVEL` of the log unless an annotation sets it: debug, info, warn or error")
@@ -104,6 +107,14 @@ func (c *config) validate() error {
 		}
 	}
 	return nil
+}
+
+// stateFile returns the path of one of the files that outlive the process, or "" if none are kept.
+func (c *config) stateFile(name string) string {
+	if c.stateDir == "" {
+		return ""
+	}
+	return filepath.Join(c.stateDir, name)
 }
 
 func isHostPort(address string) bool {

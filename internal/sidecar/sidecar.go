@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os/signal"
 	"sync/atomic"
 	"syscall"
@@ -87,6 +88,7 @@ func (s *sidecar) assemble() error {
 
 	discovery := xdsclient.Options{
 		Log: s.log.Named("xds"), Version: cli.Version(), Pod: c.pod, SocketMark: c.socketMark, Address: c.xds, Bootstrap: c.bootstrap,
+		StateFile: c.stateFile("configuration"), OnRestore: func(addresses []netip.AddrPort) { s.proxy.Expect(addresses) },
 	}
 	if c.xds != "" {
 		discovery.DialOptions = c.controller.DialOptions()
@@ -111,7 +113,9 @@ func (s *sidecar) assemble() error {
 		return err
 	}
 	if source != nil {
-		s.credentials = mtls.New(source, mtls.Options{Log: s.log.Named("mtls"), OnRootsChange: func() { s.proxy.RootsChanged() }})
+		s.credentials = mtls.New(source, mtls.Options{
+			Log: s.log.Named("mtls"), OnRootsChange: func() { s.proxy.RootsChanged() }, StateFile: c.stateFile("certificate"),
+		})
 		options.Credentials = s.credentials
 	}
 	s.proxy, err = dataplane.New(options)

@@ -87,6 +87,10 @@ func (s *sidecar) controlPlane() api.ControlPlane {
 	if heard.IsZero() {
 		heard = s.started
 	}
+	if status.Restored {
+		const restored = "the configuration is the one that was stored before the sidecar restarted, and may be older than its age says"
+		status.Problems = append([]string{restored}, status.Problems...)
+	}
 	return api.ControlPlane{
 		Server: status.Server, Connected: status.Connected, AgeSeconds: time.Since(heard).Seconds(),
 		LastUpdate: status.LastUpdate, LastError: status.LastError, Streams: status.Streams, Stalls: status.Stalls,

@@ -123,6 +123,7 @@ func (c *Client) restore(now time.Time) {
 	if c.options.OnRestore != nil {
 		c.options.OnRestore(snapshot.Addresses)
 	}
+	c.sink.SetConnected(false)
 	c.forgetVersions()
 	c.store.Restore(now, *snapshot)
 	c.report(func(s *Status) { s.Restored = true })
