@@ -76,3 +76,21 @@ func TestAServiceIsForgottenOnlyWhenItIsLongUnusedAndCanBeAskedForAgain(t *testi
 	expectAfter(0, 0, "after an hour")
 	r.checkUnharmed()
 }
+
+func TestAServiceWithSessionAffinityIsRememberedForItsTimeout(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, outboundOnly, setup{})
+	r.entry.destination.Hosts[0].Routes[0].Targets[0].Cluster.AffinitySeconds = 3 * 60 * 60
+	r.roundTrip(r.dial(), "/")
+	r.hangUp()
+	r.awaitNothingHeld()
+	for _, step := range []struct {
+		idle       time.Duration
+		remembered int
+	}{{11 * time.Minute, 1}, {2 * time.Hour, 1}, {time.Hour, 0}} {
+		r.entry.ExpireAfter(step.idle)
+		if got := len(must(r.entry.State(context.Background())).Destinations); got != step.remembered {
+			t.Fatalf("%d destinations are remembered after %v more", got, step.idle)
+		}
+	}
+}

@@ -195,6 +195,14 @@ func (d *Destination) Closed() {
 	}
 }
 
+// longestAffinity is for how long session affinity has to remember a backend, which it can only while the destination is remembered.
+func (d *Destination) longestAffinity() (longest time.Duration) {
+	for _, c := range d.clusters {
+		longest = max(longest, time.Duration(c.Config.AffinitySeconds)*time.Second)
+	}
+	return longest
+}
+
 // forgetIfIdleFor keeps a known address while the control plane is away, since it could not be asked for again.
 func (d *Destination) forgetIfIdleFor(idle time.Duration) {
 	t := d.table

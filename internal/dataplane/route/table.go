@@ -103,7 +103,7 @@ func (t *Table) ApplySelf() {
 func (t *Table) ExpireIdle() {
 	for _, d := range t.destinations {
 		if d.Owned() || d.MayBeUnreported() {
-			d.forgetIfIdleFor(forgetOwnedAfter)
+			d.forgetIfIdleFor(max(forgetOwnedAfter, d.longestAffinity()))
 		} else {
 			d.forgetIfIdleFor(forgetUnownedAfter)
 		}
