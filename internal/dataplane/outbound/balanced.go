@@ -99,8 +99,15 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		b.tried = append(b.tried, a.pick)
 	}
 	*a = attempt{request: b}
+	mayFallBack := b.mayFallBack()
+	if mayFallBack && b.skipsEndpoints() {
+		return b.fallBack(), failure.Failure{}
+	}
 	b.pickEndpoint(a)
 	if !a.picked {
+		if mayFallBack && !b.hasLiveLastResort() {
+			return b.fallBack(), failure.Failure{}
+		}
 		a.endpoint, a.insist, b.lastResort = b.lastResort, true, nil
 	}
 	if a.endpoint == nil {
@@ -110,7 +117,8 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	if a.picked && a.pick.BusyAbove >= 0 {
 		terms.Refusable, terms.Load = true, int32(a.pick.BusyAbove)
 	}
-	return exchange.Hop{Pool: b.cluster.pool(a.endpoint), Endpoint: a.endpoint, Terms: terms, CanFailOver: !a.insist, Feedback: a}, failure.Failure{}
+	canFailOver := !a.insist || mayFallBack
+	return exchange.Hop{Pool: b.cluster.pool(a.endpoint), Endpoint: a.endpoint, Terms: terms, CanFailOver: canFailOver, Feedback: a}, failure.Failure{}
 }
 
 // pickEndpoint asks the balancer, which offers a backend again once all have been tried. One that

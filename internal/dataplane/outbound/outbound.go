@@ -143,6 +143,7 @@ func (s *tableListener) OnCluster(shared *route.Cluster) {
 		c = &cluster{Cluster: shared, server: (*Server)(s)}
 		s.clusters[shared] = c
 	}
+	c.fallback.learn(c.Config.Endpoints)
 	c.updateChecker()
 	c.admitQueued()
 }
