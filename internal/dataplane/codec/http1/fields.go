@@ -67,6 +67,7 @@ func roleOf(f *message.Field) role {
 type survey struct {
 	length                int64
 	lengths, hosts        int
+	badLength             bool
 	codings, chunked      int
 	endsChunked           bool
 	close, keepAlive      bool
@@ -76,7 +77,7 @@ type survey struct {
 	needsEdit bool
 }
 
-func (s *survey) take(fields []message.Field) error {
+func (s *survey) take(fields []message.Field) {
 	for i := range fields {
 		r := roleOf(&fields[i])
 		s.needsEdit = s.needsEdit || r >= connection
@@ -86,9 +87,7 @@ func (s *survey) take(fields []message.Field) error {
 		case contentLength:
 			for item := range message.Items(value) {
 				length, ok := message.ParseLength(item)
-				if !ok || s.lengths > 0 && length != s.length {
-					return errLength
-				}
+				s.badLength = s.badLength || !ok || s.lengths > 0 && length != s.length
 				s.length = length
 				s.lengths++
 			}
@@ -108,7 +107,6 @@ func (s *survey) take(fields []message.Field) error {
 		}
 	}
 	s.needsEdit = s.needsEdit || s.lengths > 1
-	return nil
 }
 
 func (s *survey) takeOptions(value string) {
@@ -200,10 +198,10 @@ func findItem(list, wanted string) (string, bool) {
 // and removes those that are hop-by-hop. It reports whether the client wants its connection kept.
 func PrepareRequest(head *message.Head) (persistent bool, err error) {
 	var s survey
-	if err := s.take(head.Fields); err != nil {
-		return false, err
-	}
+	s.take(head.Fields)
 	switch {
+	case s.badLength:
+		return false, errLength
 	case s.codings > 0 && s.lengths > 0:
 		return false, errBothFrames
 	case s.codings > 1 || s.codings != s.chunked || s.codings > 0 && head.Version == message.HTTP10:
@@ -234,8 +232,12 @@ func PrepareRequest(head *message.Head) (persistent bool, err error) {
 // body is chunked: one of unknown length that is not ends with the connection.
 func PrepareReply(head, request *message.Head) (persistent, chunked bool, err error) {
 	var s survey
-	if err := s.take(head.Fields); err != nil {
-		return false, false, err
+	s.take(head.Fields)
+	if s.chunked > 1 && s.chunked == s.codings {
+		head.Fields, s.chunked, s.codings = chunkedOnce(head.Fields), 1, 1
+	}
+	if s.badLength && !s.endsChunked {
+		return false, false, errLength // with chunks the length is not used, and is removed below
 	}
 	switching := head.Status == 101
 	if switching && !accepts(head, request) {
@@ -269,6 +271,21 @@ func PrepareReply(head, request *message.Head) (persistent, chunked bool, err er
 	return persistent, chunked, nil
 }
 
+// chunkedOnce leaves a single "Transfer-Encoding: chunked". Gateways repeat it without chunking twice.
+func chunkedOnce(fields []message.Field) []message.Field {
+	kept, seen := fields[:0], false
+	for _, f := range fields {
+		if roleOf(&f) == transferEncoding {
+			if seen {
+				continue
+			}
+			f.Value, seen = "chunked", true
+		}
+		kept = append(kept, f)
+	}
+	return kept
+}
+
 // accepts reports whether a 101 answers an offer. Servers that leave out Upgrade exist, and work.
 func accepts(reply, request *message.Head) bool {
 	if _, offered := request.Get("upgrade"); !offered || !request.Tunnel {
@@ -294,8 +311,12 @@ func accepts(reply, request *message.Head) bool {
 
 // endsChunked reports whether the last transfer coding of a prepared head is chunked.
 func endsChunked(head *message.Head) bool {
+	if head.Length != message.UnknownLength || head.Tunnel {
+		return false
+	}
 	var s survey
-	return head.Length == message.UnknownLength && !head.Tunnel && s.take(head.Fields) == nil && s.endsChunked
+	s.take(head.Fields)
+	return s.endsChunked
 }
 
 // PrepareTrailers removes the fields that only a head may have (RFC 9110 §6.5.1).

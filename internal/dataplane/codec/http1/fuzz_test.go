@@ -126,7 +126,8 @@ func fussy(m seen) bool {
 	_, announces := m.Head.Get("trailer")
 	_, coded := m.Head.Get("transfer-encoding")
 	control := slices.ContainsFunc(slices.Concat(m.Head.Fields, m.Trailers), func(f message.Field) bool {
-		return strings.ContainsFunc(f.Value, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f })
+		oddReplyName := m.Head.Status != 0 && !message.ValidToken(f.Name)
+		return oddReplyName || strings.ContainsFunc(f.Value, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f })
 	})
 	return m.Head.Status == 0 && err != nil || m.Head.Status != 0 && coded && !onlyChunked(m.Head) || announces || control
 }
@@ -213,6 +214,8 @@ func FuzzNetHTTPReadsForwardedRepliesTheSame(f *testing.F) {
 		"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokstray",
 		"HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.0 200\nX : a\n b\n\nuntil the end",
 		"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 1\r\nConnection: close\r\n\r\n2\r\nok\r\n0\r\nT: 1\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nA b[0]: c\r\nContent-Length: 2\r\n\r\nok",
 		"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n",
 	} {
 		f.Add([]byte(seed), false)

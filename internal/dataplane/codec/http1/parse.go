@@ -95,7 +95,8 @@ func parseReply(headBuffer *message.HeadBuffer, block string, lines int) (*messa
 }
 
 // parseFields reads lines up to the blank one. With repair it mends what RFC 9112 §5 tells a proxy
-// to mend in a reply: folded lines, and space before the colon.
+// to mend in a reply: folded lines, and space before the colon. It then also takes the names that
+// ValidReplyName allows.
 func parseFields(fields []message.Field, block string, repair bool) ([]message.Field, error) {
 	for {
 		var line string
@@ -115,9 +116,26 @@ func parseFields(fields []message.Field, block string, repair bool) ([]message.F
 		if repair && name != "" && name[len(name)-1] <= ' ' {
 			name = strings.TrimRight(name, " \t")
 		}
-		if !found || !message.ValidToken(name) {
+		if !found || !message.ValidToken(name) && (!repair || !ValidReplyName(name)) {
 			return nil, errFieldName
 		}
 		fields = append(fields, message.Field{Name: name, Value: message.TrimSpace(value)})
 	}
+}
+
+// ValidReplyName reports whether a reply's field may have this name. Clients take names that are not tokens,
+// such as "Cache Status" or "X-Ids[0]". One that a lax client could take for a framing field is refused.
+func ValidReplyName(name string) bool {
+	if message.ValidToken(name) {
+		return true
+	}
+	if name == "" || name != message.TrimSpace(name) || strings.ContainsFunc(name, func(c rune) bool { return c < ' ' || c == 0x7f || c == ':' }) {
+		return false
+	}
+	for word := range strings.FieldsFuncSeq(name, func(c rune) bool { return c > 0x7f || !message.IsTokenByte(byte(c)) }) {
+		if r := roleOf(&message.Field{Name: word}); r == contentLength || r == transferEncoding {
+			return false
+		}
+	}
+	return true
 }

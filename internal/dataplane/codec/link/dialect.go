@@ -84,9 +84,9 @@ func (r *reader) head(headBuffer *message.HeadBuffer, extra int) *message.Head {
 	return head
 }
 
-func validFields(fields []message.Field) bool {
+func validFields(fields []message.Field, validName func(string) bool) bool {
 	return !slices.ContainsFunc(fields, func(f message.Field) bool {
-		return !message.ValidToken(f.Name) || !message.ValidValue(f.Value)
+		return !validName(f.Name) || !message.ValidValue(f.Value)
 	})
 }
 
@@ -110,7 +110,7 @@ func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*me
 	case version == message.HTTP2:
 		head.Method, head.Target, head.Scheme, head.Authority = method, target, scheme, authority
 		return head, h2.PrepareRequest(head)
-	case version < message.HTTP2 && message.ValidToken(method) && message.ValidTarget(target) && validFields(head.Fields):
+	case version < message.HTTP2 && message.ValidToken(method) && message.ValidTarget(target) && validFields(head.Fields, message.ValidToken):
 		head.Method, head.Target = method, target
 		_, err := http1.PrepareRequest(head)
 		return head, err
@@ -132,7 +132,7 @@ func (*Dialect) DecodeReply(headBuffer *message.HeadBuffer, block []byte, reques
 	case request.Version == message.HTTP2:
 		head.Version = message.HTTP2
 		return head, h2.PrepareReply(head, request)
-	case (version == message.HTTP10 || version == message.HTTP11) && message.ValidValue(phrase) && validFields(head.Fields):
+	case (version == message.HTTP10 || version == message.HTTP11) && message.ValidValue(phrase) && validFields(head.Fields, http1.ValidReplyName):
 		_, _, err := http1.PrepareReply(head, request)
 		return head, err
 	}
@@ -148,7 +148,7 @@ func Connected(terms message.Terms) *message.Head {
 func (d *Dialect) DecodeTrailers(block []byte) ([]message.Field, error) {
 	r := reader{rest: string(block)}
 	head := r.head(&d.trailers, 0)
-	if r.failed || !validFields(head.Fields) {
+	if r.failed || !validFields(head.Fields, message.ValidToken) {
 		return nil, errMalformed
 	}
 	return http1.PrepareTrailers(head.Fields), nil
