@@ -31,9 +31,8 @@ func (s *Socket) service() {
 	}
 	if s.in.paused {
 		s.updateMemoryUse()
-		// A server may have replied before it reset, so that input is kept. A client's is dropped.
-		if s.peer == peerBroken && s.origin != dialed {
-			s.Fail(s.pendingError())
+		if s.peer == peerBroken {
+			s.noteResetWhilePaused()
 		}
 		return
 	}

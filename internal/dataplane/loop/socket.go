@@ -41,7 +41,7 @@ type Socket struct {
 	tls     *tlsLayer
 	// onConnect is set while a dial is in progress.
 	onConnect func(error)
-	// timer bounds the dial, and later the lingering close.
+	// timer bounds the dial, and later a lingering close or the wait before a reset.
 	timer Timer
 
 	in     reader
@@ -76,7 +76,7 @@ func (s *Socket) Descriptor() int { return s.fd }
 func (s *Socket) SetHandler(h Handler) {
 	s.handler = h
 	s.handovers++
-	s.in.paused = false
+	s.in.paused, s.in.dropOnReset = false, false
 	if s.in.state == inputEndReported {
 		s.in.state = inputEnded
 	}
@@ -144,6 +144,9 @@ func (s *Socket) Close() {
 		s.release()
 		return
 	}
+	if s.phase == resetting {
+		return
+	}
 	s.phase = max(s.phase, closing)
 	s.SetHandler(discarder{s})
 	s.CloseWrite()
@@ -154,20 +157,6 @@ func (s *Socket) Close() {
 func (s *Socket) Linger() {
 	s.phase = max(s.phase, lingering)
 	s.Close()
-}
-
-// Reset sends what the kernel takes at once, and then a reset. The handler hears nothing more.
-// A dial in progress is simply closed, since it has sent nothing.
-func (s *Socket) Reset() {
-	if s.phase != closed && s.onConnect == nil {
-		s.encrypt()
-		s.send(0)
-		_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // else a FIN
-		if s.partner != nil {
-			s.partner.breakWith(unix.ECONNRESET) // Unix sockets have no reset of their own
-		}
-	}
-	s.release()
 }
 
 // Evict implements Evictable.

@@ -10,6 +10,8 @@ const (
 	closing
 	// lingering follows Linger: like closing, but input is read and dropped until the peer stops sending.
 	lingering
+	// resetting follows Abort: the queued output is sent, and then a reset.
+	resetting
 	// closed means that the descriptor has been released.
 	closed
 )
@@ -71,6 +73,8 @@ type reader struct {
 	urgent bool
 	// reoffer is set if the handler is to be offered unconsumed again before the next read.
 	reoffer bool
+	// dropOnReset is set by DropInputOnReset.
+	dropOnReset bool
 }
 
 // writer is the sending half of a socket.
@@ -87,4 +91,6 @@ type writer struct {
 	blocked bool
 	// congested is set while the handler is owed a call of OnCongestion(false).
 	congested bool
+	// resetOnClose is set while closing the descriptor would send a reset.
+	resetOnClose bool
 }

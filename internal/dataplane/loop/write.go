@@ -83,6 +83,9 @@ func (s *Socket) flush() {
 		return
 	}
 	s.loop.Unstalled(&s.out.stall)
+	if s.out.state == outputEnding && s.phase != resetting {
+		s.setResetOnClose(false) // the kernel has all of the output
+	}
 	if s.phase == closing || s.phase == lingering && (s.in.state != inputOpen || s.out.err != nil) {
 		s.release()
 		return

@@ -59,6 +59,7 @@ type Conn struct {
 	peerWindow     int64
 	peerMaxStreams int
 
+	closures  closureLog
 	block     headerBlock
 	flood     floodGuard
 	headTimer loop.Timer

@@ -9,13 +9,36 @@ const (
 	// can be of no use to the client. Ordinary cancellation comes later and is not counted.
 	wastedBurst     = 1000
 	wastedPerSecond = 100
+	// A change of the initial window visits every open stream. gRPC makes a few dozen changes as it
+	// measures a connection, and these allow a hundred even with the most streams.
+	visitsBurst     = 100 * MaxStreams
+	visitsPerSecond = 10 * MaxStreams
 )
 
 // floodGuard bounds the work that a peer can cause without sending real requests.
 type floodGuard struct {
-	unread  int
-	wasted  float64
+	unread         int
+	wasted, visits leakyBucket
+}
+
+// leakyBucket is a count that drains at a steady rate.
+type leakyBucket struct {
+	level   float64
 	updated time.Time
+}
+
+func (b *leakyBucket) add(now time.Time, amount, drainPerSecond float64) {
+	b.level = max(0, b.level-now.Sub(b.updated).Seconds()*drainPerSecond) + amount
+	b.updated = now
+}
+
+// countWindowChange counts the work of a SETTINGS frame that changes the initial window.
+func (c *Conn) countWindowChange() *connError {
+	c.flood.visits.add(c.loop.Now(), float64(len(c.streams)), visitsPerSecond)
+	if c.flood.visits.level > visitsBurst {
+		return &connError{codeEnhanceYourCalm, "too many changes of the initial window"}
+	}
+	return nil
 }
 
 // countControlFrame counts a frame that the peer obliges us to answer.
@@ -35,14 +58,12 @@ func (c *Conn) countWastedStream() *connError {
 	if c.link != nil || c.server == nil {
 		return nil
 	}
-	now, g := c.loop.Now(), &c.flood
-	g.wasted = max(0, g.wasted-now.Sub(g.updated).Seconds()*wastedPerSecond) + 1
-	g.updated = now
-	if g.wasted > wastedBurst {
+	c.flood.wasted.add(c.loop.Now(), 1, wastedPerSecond)
+	if c.flood.wasted.level > wastedBurst {
 		return &connError{codeEnhanceYourCalm, "too many streams that were reset at once or malformed"}
 	}
 	return nil
 }
 
 // countServedStream allows one more wasted stream for each one that completes.
-func (c *Conn) countServedStream() { c.flood.wasted = max(0, c.flood.wasted-1) }
+func (c *Conn) countServedStream() { c.flood.wasted.level = max(0, c.flood.wasted.level-1) }

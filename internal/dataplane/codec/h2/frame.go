@@ -10,6 +10,7 @@ const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 const (
 	frameHeaderSize = 9
+	prioritySize    = 5
 	// maxFrameSize is the protocol's default. We neither ask for larger frames nor send them.
 	maxFrameSize = 16 << 10
 	// firstWindow is the protocol's default for connections and streams.
@@ -113,7 +114,6 @@ func (f *frame) content() ([]byte, *connError) {
 		p, padding = p[1:], int(p[0])
 	}
 	if f.kind == frameHeaders && f.flags&flagPriority != 0 {
-		const prioritySize = 5
 		if len(p) < prioritySize {
 			return nil, errFrameSize
 		}
@@ -123,6 +123,21 @@ func (f *frame) content() ([]byte, *connError) {
 		return nil, protocolError("more padding than payload")
 	}
 	return p[:len(p)-padding], nil
+}
+
+// dependsOnItself reports whether a well-formed PRIORITY or HEADERS frame names its own stream as the
+// one that it depends on (RFC 7540 §5.3.1).
+func (f *frame) dependsOnItself() bool {
+	p := f.payload
+	if f.kind == frameHeaders {
+		if f.flags&flagPriority == 0 {
+			return false
+		}
+		if f.flags&flagPadded != 0 {
+			p = p[1:]
+		}
+	}
+	return binary.BigEndian.Uint32(p)&maxStreamID == f.stream
 }
 
 func (c *Conn) writeFrame(kind frameType, flags uint8, stream uint32, payload []byte) {

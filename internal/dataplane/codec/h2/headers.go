@@ -1,6 +1,7 @@
 package h2
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
@@ -44,9 +45,11 @@ var (
 type headerBlock struct {
 	stream    uint32
 	endStream bool
-	frames    int
-	bytes     []byte
-	stall     loop.Stall
+	// selfDependent makes the block malformed. It is still decoded, to keep the compression table in step.
+	selfDependent bool
+	frames        int
+	bytes         []byte
+	stall         loop.Stall
 }
 
 func (c *Conn) dropBlock() {
@@ -63,7 +66,7 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 		if err != nil {
 			return err
 		}
-		b.stream, b.endStream = f.stream, f.flags&flagEndStream != 0
+		b.stream, b.endStream, b.selfDependent = f.stream, f.flags&flagEndStream != 0, f.dependsOnItself()
 	} else if b.stream == 0 {
 		return protocolError("CONTINUATION without HEADERS")
 	}
@@ -86,8 +89,12 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 	}
 	c.headTimer.Stop()
 	end := b.endStream
+	var frameErr error
+	if b.selfDependent {
+		frameErr = errSelfDependent
+	}
 	c.dropBlock()
-	return c.receiveBlock(f.stream, fragment, end)
+	return c.receiveBlock(f.stream, fragment, end, frameErr)
 }
 
 // fatal returns the connection error for a decoding error, or nil if it concerns only the stream.
@@ -103,9 +110,10 @@ func fatal(err error) *connError {
 	return nil
 }
 
-func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
+// receiveBlock takes a whole header block. frameErr, if set, is a fault of its frames that ends the stream.
+func (c *Conn) receiveBlock(id uint32, block []byte, end bool, frameErr error) *connError {
 	if c.server != nil && id > c.lastStream && id%2 == 1 {
-		return c.receiveRequest(id, block, end)
+		return c.receiveRequest(id, block, end, frameErr)
 	}
 	s, connErr := c.lookUp(id)
 	if connErr != nil {
@@ -114,26 +122,36 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool) *connError {
 	if s != nil && s.receiving == awaitingHead {
 		head, err := c.dialect.DecodeReply(&s.headBuffer, block, s.request)
 		if fatal(err) == nil {
-			s.receiveReply(head, err, end)
+			s.receiveReply(head, cmp.Or(frameErr, err), end)
 		}
 		return fatal(err)
 	}
 	// Also for a stream that has closed, so that the compression table stays in step.
 	fields, err := c.dialect.DecodeTrailers(block)
-	if s != nil && fatal(err) == nil {
-		s.receiveTrailers(fields, err, end)
+	if connErr := fatal(err); connErr != nil {
+		return connErr
 	}
-	return fatal(err)
+	if s == nil {
+		return c.refuseHeadersOnClosed(id)
+	}
+	s.receiveTrailers(fields, cmp.Or(frameErr, err), end)
+	return nil
 }
 
-func (c *Conn) receiveRequest(id uint32, block []byte, end bool) *connError {
+func (c *Conn) receiveRequest(id uint32, block []byte, end bool, frameErr error) *connError {
 	s := c.freeList.Get()
 	head, err := c.dialect.DecodeRequest(&s.headBuffer, block)
 	if connErr := fatal(err); connErr != nil {
 		return connErr
 	}
+	if frameErr != nil {
+		err = frameErr
+	}
 	if err == nil && end && head.Length > 0 {
 		err = errLength
+	}
+	if next := (c.lastStream + 1) | 1; id > next {
+		c.closures.add(next, id-2, skipped)
 	}
 	c.lastStream = id
 	switch {
@@ -143,7 +161,7 @@ func (c *Conn) receiveRequest(id uint32, block []byte, end bool) *connError {
 		if c.owner.Limited != nil {
 			c.owner.Limited(false)
 		}
-		c.writeNumber(frameReset, id, codeRefusedStream)
+		c.writeResetFrame(id, codeRefusedStream)
 	case err != nil:
 		c.add(s, id).reject(err, end)
 		if connErr := c.countWastedStream(); connErr != nil {

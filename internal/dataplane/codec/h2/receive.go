@@ -68,11 +68,12 @@ func (c *Conn) receive(f *frame) *connError {
 	case frameHalfClose, frameFailure:
 		c.receiveLinkFrame(f)
 	case framePriority:
+		return c.receivePriority(f)
 	}
 	return nil // unknown frames are ignored (RFC 9113 §4.1)
 }
 
-// lookUp returns nil for a stream that has closed: its frames may have crossed our reset.
+// lookUp returns nil for a stream that has closed.
 func (c *Conn) lookUp(id uint32) (*Stream, *connError) {
 	if id > c.lastStream || id%2 == 0 {
 		return nil, protocolError("a frame for a stream that was never opened")
@@ -94,10 +95,34 @@ func (c *Conn) receiveData(f *frame) *connError {
 		c.writeNumber(frameWindowUpdate, 0, uint32(c.unacknowledged))
 		c.unacknowledged = 0
 	}
-	if s != nil {
-		s.receiveData(data, len(f.payload), f.flags&flagEndStream != 0)
+	if s == nil {
+		return c.refuseOnClosed(f.stream, codeStreamClosed)
 	}
+	s.receiveData(data, len(f.payload), f.flags&flagEndStream != 0)
 	return nil
+}
+
+// receivePriority only checks the frame: priorities are neither used nor passed on.
+func (c *Conn) receivePriority(f *frame) *connError {
+	var fault *connError
+	switch {
+	case len(f.payload) != prioritySize:
+		fault = errFrameSize
+	case f.dependsOnItself():
+		fault = protocolError(errSelfDependent.Error())
+	default:
+		return nil
+	}
+	s, neverOpened := c.lookUp(f.stream)
+	switch {
+	case neverOpened != nil:
+		return fault // an idle stream cannot be reset (RFC 9113 §6.4)
+	case s == nil:
+		return c.refuseOnClosed(f.stream, fault.code)
+	default:
+		s.streamError(fault.code, errors.New(fault.detail))
+		return c.countWastedStream()
+	}
 }
 
 func (c *Conn) receiveReset(f *frame) *connError {
@@ -108,6 +133,7 @@ func (c *Conn) receiveReset(f *frame) *connError {
 	if s == nil {
 		return err
 	}
+	c.closures.add(s.id, s.id, resetByPeer)
 	code := binary.BigEndian.Uint32(f.payload)
 	why := failure.Failure{
 		Reason: c.peerLost(), Progress: s.progress(), Code: code, HasCode: true,
@@ -135,7 +161,7 @@ func (c *Conn) receiveLinkFrame(f *frame) {
 		if s.receiving != awaitingHead && c.server == nil {
 			why.Progress = failure.ReplyBegun
 		}
-		s.fail(why)
+		s.failBehindData(why)
 	case s.onRequest != nil && s.handler != nil:
 		defer s.recoverPanic()
 		s.onRequest.OnHalfClose()
@@ -224,6 +250,9 @@ func (c *Conn) changePeerWindow(window int64) *connError {
 	change := window - c.peerWindow
 	if change == 0 {
 		return nil
+	}
+	if err := c.countWindowChange(); err != nil {
+		return err
 	}
 	c.peerWindow = window
 	for _, s := range c.streams {

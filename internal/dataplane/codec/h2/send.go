@@ -184,10 +184,10 @@ func (s *Stream) writeReset(why failure.Failure) {
 	case c.link != nil:
 		c.writeFrame(frameFailure, 0, s.id, c.link.AppendFailure(c.loop.Scratch(), why))
 	case why.HasCode:
-		c.writeNumber(frameReset, s.id, why.Code)
+		c.writeResetFrame(s.id, why.Code)
 	case c.server == nil:
-		c.writeNumber(frameReset, s.id, codeCancel)
+		c.writeResetFrame(s.id, codeCancel)
 	default:
-		c.writeNumber(frameReset, s.id, codeInternal)
+		c.writeResetFrame(s.id, codeInternal)
 	}
 }

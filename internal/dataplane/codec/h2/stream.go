@@ -17,7 +17,10 @@ const (
 	growFactor = 4
 )
 
-var errLength = errors.New("the body's length differs from Content-Length")
+var (
+	errLength        = errors.New("the body's length differs from Content-Length")
+	errSelfDependent = errors.New("a stream depends on itself")
+)
 
 // Stream is one stream of a Conn.
 type Stream struct {
@@ -56,6 +59,9 @@ type Stream struct {
 	congested bool
 	// accepted is set once the peer has given credit or a reply.
 	accepted bool
+
+	// held is a failure that the handler is yet to hear of.
+	held *heldFailure
 
 	// headBuffer holds the head that the peer sends.
 	headBuffer message.HeadBuffer
@@ -191,6 +197,9 @@ func (s *Stream) receiveTrailers(fields []message.Field, err error, end bool) {
 // Pause implements message.Stream.
 func (s *Stream) Pause(paused bool) {
 	s.paused = paused
+	if s.held != nil && !paused {
+		s.reportHeldFailureAfter(0)
+	}
 	s.considerCredit()
 }
 
@@ -238,7 +247,7 @@ func (s *Stream) progress() failure.Progress {
 // streamError ends a stream on which the peer broke the protocol.
 func (s *Stream) streamError(code uint32, err error) {
 	why := failure.Failure{Reason: s.conn.peerFault(), Progress: s.progress(), Detail: err.Error(), Oversize: errors.Is(err, message.ErrHeadTooLarge)}
-	s.conn.writeNumber(frameReset, s.id, code)
+	s.conn.writeResetFrame(s.id, code)
 	s.fail(why)
 }
 
@@ -277,6 +286,7 @@ func (s *Stream) remove() {
 		s.ownership = failed
 	}
 	s.handler, s.request = nil, nil
+	s.dropHeldFailure()
 	s.pending.Clear(&c.loop.Buffers)
 	c.loop.Unstalled(&s.stall)
 	c.loop.Buffers.Release(s.window - firstWindow)

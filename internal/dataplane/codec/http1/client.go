@@ -95,12 +95,14 @@ func (c *ClientConn) Committed() bool { return true }
 func (c *ClientConn) Pause(paused bool) { c.socket.Pause(paused) }
 
 // Close implements message.Stream.
-func (c *ClientConn) Close(failure.Failure) {
+func (c *ClientConn) Close(why failure.Failure) {
 	// A request that offers a tunnel is never ended explicitly, so its length shows whether all was sent.
 	sent := c.writer.done || !c.writer.chunked && !c.writer.tunnel && c.unsent == 0
 	c.handler, c.request = nil, nil
 	switch {
-	case !c.replied || !c.body.done() || !sent && c.writer.tunnel:
+	case c.writer.tunnel && (!sent || !c.body.done()):
+		c.socket.Abort(why)
+	case !c.replied || !c.body.done():
 		c.socket.Reset()
 	case sent && c.persistent && c.socket.Queued() == 0:
 		c.reused, c.idleSince = true, c.socket.Loop().Now()
@@ -169,6 +171,9 @@ func (c *ClientConn) readHead(p []byte) int {
 		persistent = false
 	}
 	c.replied, c.persistent, c.writer.tunnel = true, c.persistent && persistent, head.Tunnel
+	if head.Tunnel {
+		c.socket.ResetIfKilled()
+	}
 	c.body = newBodyReader(head.Length, chunked)
 	return len(block) + c.deliver(len(p)-len(block), func(end bool) { c.handler.OnHead(head, end) })
 }

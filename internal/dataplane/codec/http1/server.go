@@ -61,6 +61,7 @@ type ServerConn struct {
 func Serve(socket *loop.Socket, server Server) *ServerConn {
 	c := &ServerConn{socket: socket, server: server, freeList: loop.FreeListOf[pooledHead](socket.Loop())}
 	socket.SetHandler(c)
+	socket.DropInputOnReset() // the rest of an abandoned request is of no use
 	return c
 }
 
@@ -234,6 +235,9 @@ func (c *ServerConn) SendHead(head *message.Head, end bool) {
 			fields = slices.DeleteFunc(slices.Clone(fields), func(f message.Field) bool { return roleOf(&f) == transferEncoding })
 		}
 		delimited := c.reply.chunked || head.Length != message.UnknownLength
+		if !delimited {
+			c.socket.ResetIfKilled()
+		}
 		// If the connection stayed open, the client would have to send the rest of a body that was just refused.
 		refused := !c.body.done() && !c.drainable(c.request) && (head.Status >= 300 || expects(c.request))
 		c.persistent = c.persistent && delimited && !refused && !c.retiring
@@ -257,6 +261,7 @@ func (c *ServerConn) beginTunnel() {
 	c.replying, c.persistent, c.reply = true, false, bodyWriter{tunnel: true}
 	c.body, c.holding = newBodyReader(message.UnknownLength, false), false
 	c.socket.SetHandler(c) // to be told again of an end that has already come
+	c.socket.ResetIfKilled()
 	c.updatePause()
 }
 
@@ -274,11 +279,13 @@ func (c *ServerConn) send(p []byte, end bool, trailers []message.Field) {
 }
 
 // Close implements message.Stream.
-func (c *ServerConn) Close(failure.Failure) {
+func (c *ServerConn) Close(why failure.Failure) {
 	request := c.request
 	c.socket.Loop().Defer(c.headBuffer)
 	c.request, c.headBuffer, c.handler, c.paused, c.holding = nil, nil, nil, false, false
 	switch {
+	case !c.reply.done && c.reply.tunnel:
+		c.socket.Abort(why)
 	case !c.reply.done:
 		c.socket.Reset()
 	case c.persistent && !c.eof && (c.body.done() || c.drainable(request)):

@@ -18,6 +18,7 @@ type Stream struct {
 
 // New wraps a socket, but leaves its input to its present handler until Start.
 func New(socket *loop.Socket, lost failure.Reason) *Stream {
+	socket.ResetIfKilled()
 	return &Stream{socket: socket, lost: lost}
 }
 
@@ -65,7 +66,7 @@ func (s *Stream) Close(why failure.Failure) {
 	case s.sentLast:
 		s.socket.Close() // the kernel sends what it holds, and resets a peer that writes on
 	default:
-		s.socket.Reset()
+		s.socket.Abort(why)
 	}
 }
 
