@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/coreos/go-iptables/iptables"
@@ -84,21 +86,59 @@ func legacyNATExists(family Family) bool {
 	return bytes.Contains(names, []byte(natTable))
 }
 
-func (b backend) install(config Config) error {
+// install fails only if connections cannot be redirected. A part that cannot be installed is left out.
+func (b backend) install(config Config) (Outcome, error) {
+	outcome := Outcome{Family: b.family, Program: b.program}
 	t, err := b.open()
-	if err == nil {
-		err = install(t, config, b.family)
+	if err != nil {
+		return outcome, b.withAdvice(err)
 	}
-	return b.withAdvice(err)
+	if config.Transparent {
+		for _, p := range parts(b.family) {
+			if err := b.installPart(p); err != nil {
+				outcome.Warning = errors.Join(outcome.Warning, fmt.Errorf("%s: %w", p.loss, b.withAdvice(err)))
+			}
+		}
+	}
+	return outcome, b.withAdvice(install(t, config, b.family))
 }
 
-func (b backend) uninstall() error {
-	t, err := b.open()
-	if err == nil {
-		err = uninstall(t)
+func (b backend) installPart(p part) error {
+	for _, need := range p.needs {
+		if err := need.add(); err != nil {
+			return err
+		}
 	}
-	return b.withAdvice(err)
+	restore := exec.Command(b.program+"-restore", "--noflush", "--wait", strconv.Itoa(lockWaitSeconds))
+	restore.Stdin = strings.NewReader(p.restoreInput())
+	if output, err := restore.CombinedOutput(); err != nil {
+		// A missing module draws one line for each rule.
+		const enough = 300
+		return fmt.Errorf("%w: %.*s", err, enough, output)
+	}
+	return nil
 }
+
+func (b backend) uninstall() (Outcome, error) {
+	outcome := Outcome{Family: b.family, Program: b.program}
+	t, err := b.open()
+	if err != nil {
+		return outcome, b.withAdvice(err)
+	}
+	if err := uninstall(t, []hook{inbound, outbound}, []part{closedPortsPart(), downDestinationsPart(b.family)}); err != nil {
+		return outcome, b.withAdvice(err)
+	}
+	// The proxy goes on dialling the application for the connections that it has. Without the last
+	// rules, their callers would appear as loopback, which applications trust.
+	chains, err := t.ListChains(natTable)
+	if err == nil && slices.ContainsFunc(chains, source.owns) && hasInboundConnections(b.family) {
+		outcome.Warning = errStillInUse
+		return outcome, nil
+	}
+	return outcome, b.withAdvice(uninstall(t, []hook{source}, []part{callersPart(b.family)}))
+}
+
+var errStillInUse = errors.New("the rules for callers' addresses stay while the sidecar has inbound connections; remove again when it has none")
 
 // withAdvice adds the program's name to an error, and the remedy for the common causes.
 func (b backend) withAdvice(err error) error {

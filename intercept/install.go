@@ -14,6 +14,8 @@ type Outcome struct {
 	Program string
 	// Skipped is why a family that has only link-local addresses was left alone.
 	Skipped error
+	// Warning says which rules of Config.Transparent Install left out, or Remove left in, and why.
+	Warning error
 }
 
 // Install puts the redirects in place in the caller's network namespace, for
@@ -32,44 +34,45 @@ func Install(config Config) ([]Outcome, error) {
 	}
 	var outcomes []Outcome
 	for _, family := range routable {
-		program, err := installFamily(config, family)
+		outcome, err := installFamily(config, family)
 		if err != nil {
 			return outcomes, fmt.Errorf("cannot capture %s: %w", family, err)
 		}
-		outcomes = append(outcomes, Outcome{Family: family, Program: program})
+		outcomes = append(outcomes, outcome)
 	}
 	// Neighbours could bypass the sidecar through a link-local address, so capture those too. A failure is
 	// only a warning: nearly every IPv4 pod has an IPv6 link-local address, even on a node with no IPv6 NAT.
 	for _, family := range linkLocal {
-		program, err := installFamily(config, family)
-		outcomes = append(outcomes, Outcome{Family: family, Program: program, Skipped: err})
+		outcome, err := installFamily(config, family)
+		outcome.Skipped = err
+		outcomes = append(outcomes, outcome)
 	}
 	return outcomes, nil
 }
 
-func installFamily(config Config, family Family) (program string, err error) {
+func installFamily(config Config, family Family) (Outcome, error) {
 	candidates := backends(family)
 	if len(candidates) == 0 {
-		return "", errNoProgram(family)
+		return Outcome{Family: family}, errNoProgram(family)
 	}
 	for _, b := range candidates {
 		// A backend that can't be listed holds nothing of ours.
 		if inUse, _ := b.inUse(); inUse {
-			return b.program, b.install(config)
+			return b.install(config)
 		}
 	}
 	var failures []error
 	for _, b := range candidates {
-		err := b.install(config)
+		outcome, err := b.install(config)
 		if err == nil {
-			return b.program, nil
+			return outcome, nil
 		}
 		failures = append(failures, err)
 		// The install may have failed midway, as when the kernel has the table but lacks a match.
 		// Remove what it left, or the next run would take this backend to be in use.
-		_ = b.uninstall()
+		_, _ = b.uninstall()
 	}
-	return "", errors.Join(failures...)
+	return Outcome{Family: family}, errors.Join(failures...)
 }
 
 // Remove takes the redirects out of every backend that holds them. Connections
@@ -91,10 +94,11 @@ func Remove() ([]Outcome, error) {
 			if !inUse {
 				continue
 			}
-			if err := b.uninstall(); err != nil {
+			outcome, err := b.uninstall()
+			if err != nil {
 				return outcomes, err
 			}
-			outcomes = append(outcomes, Outcome{Family: family, Program: b.program})
+			outcomes = append(outcomes, outcome)
 		}
 		if slices.Contains(routable, family) && !slices.ContainsFunc(candidates, backend.readable) {
 			if len(candidates) == 0 {
@@ -117,9 +121,26 @@ func InstallCommands(config Config, family Family) ([]string, error) {
 		return nil, err
 	}
 	var commands []string
+	set := ruleset{Config: config, family: family}
+	if config.Transparent {
+		for _, p := range parts(family) {
+			for _, need := range p.needs {
+				add, _ := need.commands()
+				commands = append(commands, add)
+			}
+			commands = append(commands, fmt.Sprintf("%s-restore --noflush <<END\n%sEND", family.program(), p.restoreInput()))
+			for _, c := range p.chains {
+				set.existing = append(set.existing, c.name)
+			}
+		}
+	}
 	for _, h := range hooks {
+		rules := set.rules(h)
+		if len(rules) == 0 {
+			continue
+		}
 		commands = append(commands, command(family, "-N", h.chain, nil))
-		for _, r := range config.rules(h, family) {
+		for _, r := range rules {
 			commands = append(commands, command(family, "-A", h.chain, r))
 		}
 		commands = append(commands, command(family, "-I", h.builtin, jump(h.chain)))
@@ -127,16 +148,35 @@ func InstallCommands(config Config, family Family) ([]string, error) {
 	return commands, nil
 }
 
+// RemoveCommands returns the commands that undo those of InstallCommands, for a Config that is not Transparent.
+func RemoveCommands(family Family) []string { return Config{}.RemoveCommands(family) }
+
 // RemoveCommands returns the commands that undo those of InstallCommands.
-func RemoveCommands(family Family) []string {
+func (c Config) RemoveCommands(family Family) []string {
 	var commands []string
-	for _, h := range hooks {
-		commands = append(commands,
-			command(family, "-D", h.builtin, jump(h.chain)),
-			command(family, "-F", h.chain, nil),
-			command(family, "-X", h.chain, nil))
+	removeChain := func(name string) {
+		commands = append(commands, command(family, "-F", name, nil), command(family, "-X", name, nil))
 	}
-	return commands
+	for _, h := range hooks {
+		if h != source || c.Transparent {
+			commands = append(commands, command(family, "-D", h.builtin, jump(h.chain)))
+			removeChain(h.chain)
+		}
+	}
+	if !c.Transparent {
+		return commands
+	}
+	var last []string
+	for _, p := range parts(family) {
+		for _, chain := range p.chains {
+			removeChain(chain.name)
+		}
+		for _, need := range p.needs {
+			_, remove := need.commands()
+			last = append(last, remove)
+		}
+	}
+	return append(commands, last...)
 }
 
 func command(family Family, verb, chain string, r rule) string {

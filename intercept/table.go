@@ -30,7 +30,12 @@ func install(t tables, config Config, family Family) error {
 	if err != nil {
 		return err
 	}
+	set := ruleset{config, family, existing}
 	for _, h := range hooks {
+		rules := set.rules(h)
+		if len(rules) == 0 {
+			continue
+		}
 		fresh := h.chain
 		for n := 1; slices.Contains(existing, fresh); n++ {
 			fresh = fmt.Sprintf("%s_%d", h.chain, n)
@@ -38,7 +43,7 @@ func install(t tables, config Config, family Family) error {
 		if err := t.NewChain(natTable, fresh); err != nil {
 			return err
 		}
-		for _, r := range config.rules(h, family) {
+		for _, r := range rules {
 			if err := t.Append(natTable, fresh, r...); err != nil {
 				return err
 			}
@@ -58,8 +63,8 @@ func install(t tables, config Config, family Family) error {
 	return nil
 }
 
-// uninstall removes our chains and the jumps to them, and nothing else.
-func uninstall(t tables) error {
+// uninstall removes the chains of some hooks and parts, the jumps to them, and nothing else.
+func uninstall(t tables, hooks []hook, parts []part) error {
 	existing, err := t.ListChains(natTable)
 	if err != nil {
 		return err
@@ -69,7 +74,32 @@ func uninstall(t tables) error {
 			return err
 		}
 	}
+	for _, p := range parts {
+		for _, c := range p.chains {
+			if err := t.ClearAndDeleteChain(natTable, c.name); err != nil {
+				return err
+			}
+		}
+		for _, need := range p.needs {
+			if err := need.remove(); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
+}
+
+// restoreInput is what iptables-restore reads to replace a part's chains in one step.
+func (p part) restoreInput() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "*%s\n", natTable)
+	for _, c := range p.chains {
+		fmt.Fprintf(&text, ":%s - [0:0]\n", c.name)
+		for _, r := range c.rules {
+			fmt.Fprintf(&text, "-A %s %s\n", c.name, strings.Join(r, " "))
+		}
+	}
+	return text.String() + "COMMIT\n"
 }
 
 // removeChains removes those of chains that belong to h.
@@ -101,7 +131,5 @@ func removeChains(t tables, h hook, chains []string) error {
 
 func holdsOurChains(t tables) (bool, error) {
 	chains, err := t.ListChains(natTable)
-	return slices.ContainsFunc(chains, func(chain string) bool {
-		return inbound.owns(chain) || outbound.owns(chain)
-	}), err
+	return slices.ContainsFunc(chains, func(chain string) bool { return strings.HasPrefix(chain, chainPrefix) }), err
 }

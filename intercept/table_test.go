@@ -22,7 +22,9 @@ type model struct {
 }
 
 func newModel() *model {
-	return &model{chains: map[string][]string{"PREROUTING": nil, "OUTPUT": nil}, changesLeft: -1, afterChange: func() {}}
+	return &model{chains: map[string][]string{
+		"PREROUTING": nil, "OUTPUT": nil, "POSTROUTING": nil, callersChain: nil, closedChain: nil, signalsChain: nil, downChain: nil,
+	}, changesLeft: -1, afterChange: func() {}}
 }
 
 func (m *model) change(apply func()) error {
@@ -78,17 +80,17 @@ func (m *model) RenameChain(_, from, to string) error {
 // captures reports whether the hook jumps to a chain that is complete.
 func (m *model) captures(h hook, config Config) bool {
 	return slices.ContainsFunc(m.chains[h.builtin], func(r string) bool {
-		return len(m.chains[strings.TrimPrefix(r, "-p tcp -j ")]) == len(config.rules(h, IPv4))
+		return len(m.chains[strings.TrimPrefix(r, "-p tcp -j ")]) == len(ruleset{config, IPv4, slices.Collect(maps.Keys(m.chains))}.rules(h))
 	})
 }
 
 func TestInstallCanBeCutShortAtAnyTwoSteps(t *testing.T) {
-	config := Config{ProxyUIDs: []uint32{DefaultProxyUID}, SkipInboundPorts: []PortRange{{25, 25}}}
+	config := Config{ProxyUIDs: []uint32{DefaultProxyUID}, SkipInboundPorts: []PortRange{{25, 25}}, Transparent: true}
 	want := newModel()
 	if err := install(want, config, IPv4); err != nil {
 		t.Fatal(err)
 	}
-	const moreThanAnyRun = 30
+	const moreThanAnyRun = 45
 	for first := range moreThanAnyRun {
 		for second := range moreThanAnyRun {
 			m, captured := newModel(), map[hook]bool{}

@@ -15,7 +15,7 @@ race-build:
 	CGO_ENABLED=1 go list -race -test -export ./... >/dev/null
 
 test-tools:
-	@scripts/need apt:gcc=gcc apt:libc6-dev=/usr/include/stdlib.h apt:iptables=iptables apt:nftables=nft apt:iproute2=ip apt:util-linux=setpriv \
+	@scripts/need apt:gcc=gcc apt:libc6-dev=/usr/include/stdlib.h apt:iptables=iptables apt:nftables=nft apt:ipset=ipset apt:iproute2=ip apt:util-linux=setpriv \
 		apt:curl=curl apt:openssl=openssl apt:redis-server=redis-server apt:redis-tools=redis-cli
 	@scripts/need 'deb:postgresql=/usr/lib/postgresql/*/bin/postgres' deb:nginx=/usr/sbin/nginx deb:rsync=/usr/bin/rsync \
 		deb:mariadb-server-core=/usr/sbin/mariadbd deb:mariadb-client-core=/usr/bin/mariadb \

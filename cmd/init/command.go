@@ -55,7 +55,7 @@ Running it again is safe, also under traffic.`,
 }
 
 func (o options) config(uidGiven bool) (config intercept.Config, err error) {
-	config.ProxyMark = o.mark
+	config.ProxyMark, config.Transparent = o.mark, true
 	// A mark is for user namespaces, where iptables refuses a UID that isn't mapped.
 	if uidGiven || o.mark == 0 {
 		config.ProxyUIDs = []uint32{o.uid}
@@ -91,15 +91,26 @@ func install(out io.Writer, config intercept.Config) error {
 			fmt.Fprintf(out, "%s: warning: the pod's link-local address is not captured: %v\n", outcome.Family, outcome.Skipped)
 		} else {
 			fmt.Fprintf(out, "%s: redirects installed with %s\n", outcome.Family, outcome.Program)
+			warn(out, outcome)
 		}
 	}
 	return err
+}
+
+func warn(out io.Writer, outcome intercept.Outcome) {
+	if outcome.Warning == nil {
+		return
+	}
+	for line := range strings.SplitSeq(outcome.Warning.Error(), "\n") {
+		fmt.Fprintf(out, "%s: warning: %s\n", outcome.Family, line)
+	}
 }
 
 func remove(out io.Writer) error {
 	outcomes, err := intercept.Remove()
 	for _, outcome := range outcomes {
 		fmt.Fprintf(out, "%s: redirects removed with %s\n", outcome.Family, outcome.Program)
+		warn(out, outcome)
 	}
 	if err == nil && len(outcomes) == 0 {
 		fmt.Fprintln(out, "There were no redirects to remove.")
@@ -117,7 +128,7 @@ func describe(out io.Writer, config intercept.Config, remove bool) error {
 		families = []intercept.Family{intercept.IPv4, intercept.IPv6}
 	}
 	for _, family := range families {
-		commands := intercept.RemoveCommands(family)
+		commands := config.RemoveCommands(family)
 		if !remove {
 			commands, err = intercept.InstallCommands(config, family)
 			if err != nil {

@@ -59,6 +59,8 @@ func TestPromtoolAcceptsTheMetricsAndTheyCoverTheDashboardAndRules(t *testing.T)
 	t.Parallel()
 	s := newShop(t, harness.Options{}, 2)
 	// Some series appear with the first hand-back, error and limit.
+	// A port that is closed refuses a new link, so open one first.
+	harness.Count(t, 1, s.web.HTTP1Caller(s.backends[0].URL(8080, "/")))
 	s.backends[0].App.Close()
 	call := s.web.HTTP1Caller(s.cart.URL("/"))
 	harness.Eventually(t, func() error {

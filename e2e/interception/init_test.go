@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -239,6 +240,7 @@ func TestLegacyIptablesIsUsedWhereNftFailsAndThenKept(t *testing.T) {
 	_, err := f.runInitWith(map[string]string{
 		"iptables-nft": noNft, "iptables-legacy": "iptables-legacy",
 		"ip6tables-nft": noNft, "ip6tables-legacy": "ip6tables-legacy",
+		"iptables-legacy-restore": "iptables-legacy-restore", "ip6tables-legacy-restore": "ip6tables-legacy-restore",
 	})
 	harness.Must(t, err)
 	f.expectCaptured()
@@ -261,7 +263,7 @@ func TestRunningAgainFromAnyStateEndsTheSameAndLetsNothingEscape(t *testing.T) {
 		t.Run(program, func(t *testing.T) {
 			harness.Need(t, program)
 			f := newFixture(t, harness.IPv4)
-			_, err := f.runInitWith(map[string]string{program: program})
+			_, err := f.runInitWith(map[string]string{program: program, program + "-restore": program + "-restore"})
 			harness.Must(t, err)
 			want := f.rules(program)
 			load := harness.StartLoad(t, 1,
@@ -292,10 +294,10 @@ func TestRunningAgainFromAnyStateEndsTheSameAndLetsNothingEscape(t *testing.T) {
 func TestRemoveLeavesOnlyOtherPeoplesRules(t *testing.T) {
 	f := newFixture(t, harness.DualStack)
 	f.pod.Exec("iptables", "-t", "nat", "-A", "OUTPUT", "-p", "tcp", "--dport", "7", "-j", "RETURN")
-	before := f.rules("iptables")
+	before := f.state()
 	f.pod.RunInit()
 	f.pod.RunInit("--remove")
-	if after := f.rules("iptables"); after != before {
+	if after := f.state(); after != before {
 		t.Errorf("the rules went from\n%s\nto\n%s", before, after)
 	}
 	f.expect(f.pod, at(f.peer.IPs[1], 80), "peer")
@@ -304,9 +306,17 @@ func TestRemoveLeavesOnlyOtherPeoplesRules(t *testing.T) {
 	}
 }
 
+// state lists the rules, the sets and the routes that init may touch.
+func (f fixture) state() string {
+	harness.Need(f.t, "ip", "ipset")
+	// A set's hash is seeded at random.
+	sets := regexp.MustCompile(` initval \w+`).ReplaceAllString(f.pod.Exec("ipset", "save"), "")
+	return f.rules("iptables") + f.rules("ip6tables") + sets + f.pod.Exec("ip", "-6", "route", "show", "table", "local", "root", "500::/8")
+}
+
 func TestDryRunPrintsCommandsThatDoTheSame(t *testing.T) {
 	f := newFixture(t, harness.DualStack)
-	all := func() string { return f.rules("iptables") + f.rules("ip6tables") }
+	all := f.state
 	empty := all()
 	const skips = "--skip-outbound-cidrs=198.18.0.0/24,2001:db8::/64"
 	install, remove := f.pod.RunInit("--dry-run", skips), f.pod.RunInit("--dry-run", "--remove")

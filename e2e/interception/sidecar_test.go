@@ -256,21 +256,16 @@ func TestALinkLocalAddressWorksButIsNoWayAroundTheSidecar(t *testing.T) {
 	}
 }
 
-func TestAFailedDialEndsInAReset(t *testing.T) {
+func TestAFirstFailedDialEndsInAReset(t *testing.T) {
 	t.Parallel()
 	l := harness.New(t)
 	pods := l.PodsOf(harness.PodSpec{Name: "caller"}, harness.PodSpec{Name: "plain", Unmeshed: true},
 		harness.PodSpec{Name: "meshed"}, harness.PodSpec{Name: "host", Outside: true})
 	caller, plain, meshed, host := pods[0], pods[1], pods[2], pods[3]
 	service := l.Service(harness.ServiceSpec{Name: "closed", Ports: harness.Ports("tcp", 7000, 7000)}, meshed)
-	for from, addresses := range map[*harness.Pod][]string{
-		caller: {plain.Addr(7000), meshed.Addr(7001), host.Addr(7000), service.Addr()},
-		plain:  {meshed.Addr(7000), meshed.Addr(7001)},
-	} {
-		for _, address := range addresses {
-			if _, err := greeting(t.Context(), from, address); !errors.Is(err, syscall.ECONNRESET) {
-				t.Errorf("%s dialled the closed port %s and got: %v", from.Name, address, err)
-			}
+	for _, address := range []string{plain.Addr(7000), meshed.Addr(7001), host.Addr(7000), service.Addr()} {
+		if _, err := greeting(t.Context(), caller, address); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("the closed port %s gave: %v", address, err)
 		}
 	}
 }

@@ -12,17 +12,18 @@ const dataplane = "internal/dataplane"
 // directlyBelow orders the parts of the data path. A part may import those below it, at any distance, and the
 // top package, which assembles them, may import all. Pod and route hold what belongs to no one loop.
 var directlyBelow = map[string][]string{
-	"loop":       nil,
-	"pod":        nil,
-	"orca":       nil,
-	"codec":      {"loop"},
-	"handshake":  {"codec"},
-	"pool":       {"handshake"},
-	"exchange":   {"pool", "pod"},
-	"downstream": {"exchange"},
-	"route":      {"pod"},
-	"inbound":    {"downstream"},
-	"outbound":   {"downstream", "route", "orca"},
+	"loop":         nil,
+	"pod":          nil,
+	"orca":         nil,
+	"codec":        {"loop"},
+	"handshake":    {"codec"},
+	"transparency": {"loop"},
+	"pool":         {"handshake", "transparency"},
+	"exchange":     {"pool", "pod"},
+	"downstream":   {"exchange"},
+	"route":        {"pod"},
+	"inbound":      {"downstream"},
+	"outbound":     {"downstream", "route", "orca"},
 }
 
 func isAtOrBelow(part, upper string) bool {

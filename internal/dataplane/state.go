@@ -44,7 +44,7 @@ func countExchanges(conns iter.Seq[*downstream.Conn]) (requests, streams int) {
 func (p *Proxy) State(ctx context.Context) (report.State, error) {
 	return loop.Call(ctx, p.loop, func() report.State {
 		return report.State{
-			Self: p.pod.Self, Activity: p.activity(), Destinations: p.outbound.State(),
+			Self: p.pod.Self, Transparency: p.pod.Transparency, Activity: p.activity(), Destinations: p.outbound.State(),
 			BufferedBytes: p.loop.BufferedBytes(), BufferBudget: p.pod.Memory.Budget,
 		}
 	})

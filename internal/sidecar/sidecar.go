@@ -21,6 +21,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
@@ -153,6 +154,8 @@ func (s *sidecar) serve(signalled context.Context) error {
 		return err
 	}
 	defer ports.close()
+	// A sidecar that is restarted has callers as soon as it listens, and even the first must not appear as the pod.
+	s.proxy.SetTransparency(transparency.DetectCallerAddress(signalled, s.config.socketMark))
 	if err := s.proxy.Listen(); err != nil {
 		return err
 	}
@@ -170,7 +173,10 @@ func (s *sidecar) serve(signalled context.Context) error {
 	if path := s.config.annotationsFile; path != "" {
 		group.Go(func() error { s.sink.followAnnotations(ctx, path, s.log); return nil })
 	}
-	group.Go(func() error { s.redirects.await(ctx, s.log); return nil })
+	group.Go(func() error {
+		s.redirects.await(ctx, s.log, func() { s.proxy.SetTransparency(transparency.Detect(ctx, s.config.socketMark)) })
+		return nil
+	})
 	group.Go(func() error { serveDrain(ctx, ports.drain, s.proxy.Drain, s.log); return nil })
 	scrape := telemetry.Handler(s.observer.Recorder, s.sample)
 	group.Go(func() error { return s.serveHTTP(ctx, s.adminServer(scrape), ports.admin...) })

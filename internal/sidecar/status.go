@@ -25,10 +25,12 @@ type redirectCheck struct {
 }
 
 // await tests until it succeeds. Rules do not go away by themselves, so it does not go on testing.
-func (c *redirectCheck) await(ctx context.Context, log *zap.Logger) {
+// It calls working before it lets the sidecar be ready.
+func (c *redirectCheck) await(ctx context.Context, log *zap.Logger, working func()) {
 	for {
 		err := intercept.CheckRedirects(ctx)
 		if err == nil {
+			working()
 			c.passed.Store(true)
 			return
 		}

@@ -21,6 +21,8 @@ type Summary struct {
 	Protocol string `json:"protocol"`
 	// Handling is "proxied", "passed-through", "refused" or "waiting".
 	Handling string `json:"handling"`
+	// Refusal, if set, is why new connections are refused before they reach the sidecar.
+	Refusal string `json:"refusal,omitempty"`
 	// The counts are of backends, over all of the address's clusters.
 	BackendCount int `json:"backendCount"`
 	UsableCount  int `json:"usableCount"`

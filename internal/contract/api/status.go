@@ -18,6 +18,8 @@ type Status struct {
 	// Blockers says why the sidecar is not ready.
 	Blockers []string `json:"blockers"`
 	Draining bool     `json:"draining"`
+	// SourceAddress is whose address the application sees on a connection: "caller" or "pod". It is empty until the sidecar is ready.
+	SourceAddress string `json:"sourceAddress,omitempty"`
 
 	ControlPlane ControlPlane `json:"controlPlane"`
 	Certs        Certs        `json:"certs"`
@@ -138,6 +140,8 @@ const (
 	RenewalFailing        Code = "renewal-failing"
 	RootExpiring          Code = "root-expiring"
 	BadAnnotation         Code = "bad-annotation"
+	RulesMissing          Code = "rules-missing"
+	ConnectionsRefused    Code = "connections-refused"
 	NoEndpoints           Code = "no-endpoints"
 	BackendEjected        Code = "backend-ejected"
 	BackendFailing        Code = "backend-failing"

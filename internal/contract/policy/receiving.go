@@ -11,6 +11,8 @@ type Receiving struct {
 	// Strict refuses callers without an identity, outside PlaintextPorts.
 	Strict         bool
 	PlaintextPorts Ports
+	// SourceIsPod has the application see the pod's own address, and not its caller's.
+	SourceIsPod bool
 	// MaxConnectionAge is zero for no limit.
 	MaxConnectionAge time.Duration
 	AccessLog        bool

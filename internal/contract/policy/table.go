@@ -204,6 +204,13 @@ var table = []Definition{
 		show:    showAllowList,
 	},
 	{
+		Name: "source-address", Group: ReceivingGroup, Default: "caller", Values: "`caller`, `pod`",
+		Meaning: "Whose address the application sees on a connection. With `pod` it is the pod's own, and callers share connections.",
+		set: field(func(v *values) *bool { return &v.SourceIsPod }, oneOf([]choice[bool]{
+			{"caller", false}, {"pod", true},
+		})),
+	},
+	{
 		Name: "max-connection-age", Group: ReceivingGroup, Default: "off", Values: "a duration, or `off`",
 		Meaning: "The age, with some jitter, at which a multiplexed or keep-alive connection to the pod is closed gracefully.",
 		set:     field(func(v *values) *time.Duration { return &v.MaxConnectionAge }, orOff("", parseDuration)),

@@ -16,6 +16,7 @@ type State struct {
 	Self         *mesh.Self
 	Activity     Activity
 	Destinations []Destination
+	Transparency Transparency
 	// BufferedBytes is the use of the budget for buffered bytes, and BufferBudget its size.
 	BufferedBytes, BufferBudget int64
 }
@@ -45,6 +46,8 @@ const (
 type Destination struct {
 	Address  netip.AddrPort
 	Handling Handling
+	// Refusal, if set, is why the kernel refuses new connections. Handling then describes only the open ones.
+	Refusal string
 	// Config is nil until the control plane has answered.
 	Config   *mesh.Destination
 	Clusters []Cluster

@@ -66,6 +66,9 @@ func (s *printer) overview(status api.Status) {
 	}
 	s.row("Pod", strings.Join(pod, ", "))
 	s.row("Sidecar", fmt.Sprintf("%s, version %s, up %s", readiness(status), status.Version, formatAge(status.Now.Sub(status.Started))))
+	if status.SourceAddress != "" {
+		s.row("Source address", status.SourceAddress)
+	}
 	s.row("Certificate", describeCertificate(status.Certs, status.Now))
 	c, connection := status.ControlPlane, "connected to"
 	if !c.Connected {

@@ -91,7 +91,14 @@ func (c *conn) OnBoundLogin() {
 	}
 }
 
-func (c *conn) applicationKey() pool.Key { return pool.Key{Kind: pool.Application, Address: c.Dialed} }
+// applicationKey gives each caller connections of its own, where the application can see its address.
+func (c *conn) applicationKey() pool.Key {
+	key := pool.Key{Kind: pool.Application, Address: c.Dialed}
+	if state := c.server.pod; !state.Receiving.SourceIsPod && state.Transparency.ShowsCaller(c.Peer.Addr(), c.Dialed.Addr()) {
+		key.Caller = c.Peer.Addr()
+	}
+	return key
+}
 
 func (c *conn) OnClose() {
 	c.maxAge.Stop()

@@ -55,35 +55,116 @@ func skipCongestionControl(fd int) {
 // Dial starts a connection. Unless Dial fails or the socket is closed first, done is called later;
 // on success it must set a handler. A zero timeout leaves the kernel's own.
 func (l *Loop) Dial(address netip.AddrPort, timeout time.Duration, done func(error)) (*Socket, error) {
-	return l.dial(address, timeout, done, nil)
+	return l.dialFromFreePort(dialing{to: address, timeout: timeout, done: done})
 }
 
-// dial calls prepare, unless it is nil, before it connects.
-func (l *Loop) dial(address netip.AddrPort, timeout time.Duration, done func(error), prepare func(fd int) error) (*Socket, error) {
-	family, peer := socketAddress(address)
-	fd, err := l.openTCP(family)
-	if err != nil {
-		return nil, err
-	}
-	if prepare != nil {
-		err = prepare(fd)
-	}
+// Source is the address and hop limit that a connection's packets leave with. The kernel chooses what is zero.
+type Source struct {
+	Address  netip.Addr
+	HopLimit int
+}
+
+// DialOwn is Dial for one of this host's own addresses.
+func (l *Loop) DialOwn(from Source, address netip.AddrPort, timeout time.Duration, done func(error)) (*Socket, error) {
+	s, err := l.dialFromFreePort(dialing{from: from, to: address, own: true, timeout: timeout, done: done})
 	if err == nil {
-		err = unix.Connect(fd, peer)
+		s.keepNarrow()
 	}
-	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
+	return s, err
+}
+
+// Probe finds out whether an address accepts connections. It holds back the handshake's last packet and sends
+// a reset in its place, so the server's application sees no connection. Unless Probe fails, done is called later.
+func (l *Loop) Probe(from Source, address netip.AddrPort, timeout time.Duration, done func(error)) error {
+	var s *Socket
+	s, err := l.dial(dialing{from: from, to: address, probe: true, timeout: timeout, done: func(err error) {
+		s.Reset()
+		done(err)
+	}})
+	return err
+}
+
+// SendSYN sends the first packet of a connection, for the host's own packet filter to see, and waits for no answer.
+// The packet has passed the filter when this returns.
+func (l *Loop) SendSYN(from Source, address netip.AddrPort) error {
+	fd, err := l.connect(dialing{from: from, to: address, probe: true})
+	if err == nil {
 		closeNow(fd)
+	}
+	return err
+}
+
+// dialing describes one connection to make.
+type dialing struct {
+	from Source
+	// port is the local port, or zero for the kernel's choice.
+	port       uint16
+	to         netip.AddrPort
+	own, probe bool
+	timeout    time.Duration
+	done       func(error)
+}
+
+func (l *Loop) dial(d dialing) (*Socket, error) {
+	fd, err := l.connect(d)
+	if err != nil {
 		return nil, err
 	}
 	s, err := l.adopt(fd, dialed)
 	if err != nil {
 		return nil, err
 	}
-	s.onConnect = done
-	if timeout > 0 {
-		l.After(&s.timer, timeout, func() { s.Fail(unix.ETIMEDOUT) })
+	s.onConnect = d.done
+	if d.timeout > 0 {
+		l.After(&s.timer, d.timeout, func() { s.Fail(unix.ETIMEDOUT) })
 	}
 	return s, nil
+}
+
+// connect returns a socket whose handshake has begun.
+func (l *Loop) connect(d dialing) (int, error) {
+	family, peer := socketAddress(d.to)
+	fd, err := l.openTCP(family)
+	if err != nil {
+		return 0, err
+	}
+	err = d.prepare(fd, family)
+	if err == nil {
+		err = unix.Connect(fd, peer)
+	}
+	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
+		closeNow(fd)
+		return 0, err
+	}
+	return fd, nil
+}
+
+func (d dialing) prepare(fd, family int) error {
+	if d.own {
+		skipCongestionControl(fd)
+	}
+	if d.own || d.port != 0 {
+		// So that a later socket can bind the port that this one leaves in TIME_WAIT.
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+			return err
+		}
+	}
+	if d.probe {
+		// On a client, this delays the handshake's last ACK in the hope of sending data with it.
+		if err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1); err != nil {
+			return err
+		}
+	}
+	options := sockopt.Options{HopLimit: d.from.HopLimit}
+	switch {
+	case d.from.Address.IsValid():
+		options.Source = netip.AddrPortFrom(d.from.Address, d.port)
+	case d.port != 0 && family == unix.AF_INET:
+		options.Source = netip.AddrPortFrom(netip.IPv4Unspecified(), d.port)
+	case d.port != 0:
+		options.Source = netip.AddrPortFrom(netip.IPv6Unspecified(), d.port)
+	}
+	return options.Apply(fd, family)
 }
 
 func (s *Socket) connected() {

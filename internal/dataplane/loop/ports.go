@@ -2,65 +2,121 @@ package loop
 
 import (
 	"errors"
+	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// A connection that we close first keeps its local port for a minute, in TIME_WAIT. When half of the kernel's
+// 28,000 ports are in that state towards one address, connect tries each of them before it finds a free one,
+// which stops the loop for milliseconds. When all are, it fails.
+//
+// A socket that is bound to such a port may connect at once, since TCP timestamps tell the old connection's
+// packets from the new one's. So dials that come fast take their ports, in turn, from a range of their own.
 const (
 	// The spare ports lie above the kernel's default range, so that the application keeps all of that.
 	firstSparePort = 61000
 	sparePortCount = 1<<16 - firstSparePort
-	// sparePortTries bounds the ports that one dial finds taken before it gives up.
-	sparePortTries = 64
-	// timeWait is how long the kernel keeps the port of a connection that we closed first.
-	timeWait = time.Minute
+	timeWait       = time.Minute
+
+	// busyDials in one dialWindow make a path use the spare ports. Below that rate it holds at most 7,000 of the
+	// kernel's. An application whose connections are passed through holds as many again, towards the same address.
+	busyDials  = 1000
+	dialWindow = 10 * time.Second
+	// maxPaths bounds the paths that are counted.
+	maxPaths = 4096
+
+	// A dial gives up on the spare ports when it has found this many in use. It tries harder if the kernel has none.
+	sparePortTries      = 4
+	lastResortPortTries = 64
 )
 
-// sparePorts hands out local ports in turn while the kernel has none.
-type sparePorts struct {
-	neededUntil time.Time
-	turn        int
+// A path is the two ends of a connection, less the local port. Each path has all ports to itself.
+type path struct {
+	from netip.Addr
+	to   netip.AddrPort
 }
 
-// next never returns the port that is dialled: a socket with that port could connect to itself.
-func (p *sparePorts) next(dialled uint16) uint16 {
+// pathUse is how a path has been dialled lately.
+type pathUse struct {
+	// dials counts those of the present window.
+	dials int
+	// Until busyUntil the path takes spare ports first, and until exhaustedUntil the kernel probably has no others.
+	busyUntil, exhaustedUntil time.Time
+	turn                      int
+}
+
+// sparePorts knows which paths need them.
+type sparePorts struct {
+	paths     map[path]*pathUse
+	windowEnd time.Time
+}
+
+// count records a dial.
+func (p *sparePorts) count(key path, now time.Time) *pathUse {
+	if !now.Before(p.windowEnd) {
+		p.beginWindow(now)
+	}
+	use := p.paths[key]
+	if use == nil {
+		use = &pathUse{turn: rand.IntN(sparePortCount)}
+		if len(p.paths) < maxPaths {
+			p.paths[key] = use
+		}
+	}
+	use.dials++
+	if use.dials > busyDials {
+		use.busyUntil = now.Add(timeWait)
+	}
+	return use
+}
+
+func (p *sparePorts) beginWindow(now time.Time) {
+	if p.paths == nil {
+		p.paths = map[path]*pathUse{}
+	}
+	maps.DeleteFunc(p.paths, func(_ path, use *pathUse) bool { return !now.Before(use.busyUntil) })
+	for _, use := range p.paths {
+		use.dials = 0
+	}
+	p.windowEnd = now.Add(dialWindow)
+}
+
+// nextPort never returns the port that is dialled: a socket with that port could connect to itself.
+func (u *pathUse) nextPort(dialled uint16) uint16 {
 	for {
-		p.turn = (p.turn + 1) % sparePortCount
-		if port := uint16(firstSparePort + p.turn); port != dialled {
+		u.turn = (u.turn + 1) % sparePortCount
+		if port := uint16(firstSparePort + u.turn); port != dialled {
 			return port
 		}
 	}
 }
 
-// DialOwn is Dial for one of this host's own addresses. The connections of all callers then have one
-// source address, whose ports are all in TIME_WAIT at some 470 short connections a second. The kernel
-// will not choose such a port again, but lets a socket that is bound to it connect.
-func (l *Loop) DialOwn(address netip.AddrPort, timeout time.Duration, done func(error)) (s *Socket, err error) {
-	defer func() {
-		if err == nil {
-			s.keepNarrow()
-		}
-	}()
-	if !l.now.Before(l.sparePorts.neededUntil) {
-		if s, err = l.dial(address, timeout, done, prepareOwn); !errors.Is(err, unix.EADDRNOTAVAIL) {
+// dialFromFreePort chooses the local port, or leaves that to the kernel.
+func (l *Loop) dialFromFreePort(d dialing) (*Socket, error) {
+	use := l.sparePorts.count(path{d.from.Address, d.to}, l.now)
+	if !l.now.Before(use.busyUntil) {
+		s, err := l.dial(d)
+		if !errors.Is(err, unix.EADDRNOTAVAIL) {
 			return s, err
 		}
-		l.sparePorts.neededUntil = l.now.Add(timeWait) // a search of the whole range is too slow to repeat
+		use.busyUntil = l.now.Add(timeWait)
+		use.exhaustedUntil = use.busyUntil
 	}
-	for range sparePortTries {
-		_, local := socketAddress(netip.AddrPortFrom(address.Addr(), l.sparePorts.next(address.Port())))
-		s, err = l.dial(address, timeout, done, func(fd int) error { return errors.Join(prepareOwn(fd), unix.Bind(fd, local)) })
+	tries := sparePortTries
+	if l.now.Before(use.exhaustedUntil) {
+		tries = lastResortPortTries
+	}
+	for range tries {
+		d.port = use.nextPort(d.to.Port())
+		s, err := l.dial(d)
 		if !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EADDRINUSE) {
 			return s, err
 		}
 	}
-	return l.dial(address, timeout, done, prepareOwn)
-}
-
-func prepareOwn(fd int) error {
-	skipCongestionControl(fd)
-	// So that a later socket can bind the port that this one leaves in TIME_WAIT.
-	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	d.port = 0
+	return l.dial(d)
 }

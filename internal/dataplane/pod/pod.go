@@ -9,6 +9,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 // StartupWait is how long a call waits for the sidecar's first configuration and certificate.
@@ -27,6 +28,9 @@ type State struct {
 	// Connected is set while the control plane can be asked. ConnectedAt is when that last became so.
 	Connected   bool
 	ConnectedAt time.Time
+
+	// Transparency is what the pod's iptables rules have been found to do.
+	Transparency report.Transparency
 
 	Draining bool
 	// LastUnmeshedCall is when an unmeshed caller last connected or sent a request.

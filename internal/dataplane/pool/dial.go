@@ -13,6 +13,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/handshake"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
 )
 
 const dialTimeout = 10 * time.Second
@@ -34,7 +35,7 @@ type Dialer struct {
 func (d *Dialer) connect(key Key, done func(error)) (*loop.Socket, error) {
 	switch key.Kind {
 	case Application:
-		return d.Loop.DialOwn(key.Address, dialTimeout, done)
+		return d.Loop.DialOwn(transparency.Source(key.Caller, key.Address.Addr()), key.Address, dialTimeout, done)
 	case Passthrough:
 		return d.Loop.Dial(key.Address, 0, done) // the application's own timeout decides
 	default:

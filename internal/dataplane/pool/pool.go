@@ -42,6 +42,8 @@ type Key struct {
 	Identity string
 	// TLSKey names the TLS settings that xDS asks for with an unmeshed endpoint.
 	TLSKey string
+	// Caller is the address that the application is to see. If it is not set, that is the pod's own.
+	Caller netip.Addr
 }
 
 // Pool holds the connections to one peer, for all the destinations that lead to it.

@@ -173,6 +173,7 @@ func (d *diagnosis) destination(view api.Destination, config *mesh.Destination) 
 		}
 		d.cluster(subject, c)
 	}
+	d.refusal(view)
 }
 
 func (d *diagnosis) cluster(subject string, c api.Cluster) {

@@ -77,6 +77,7 @@ func explain(status api.Status, self *mesh.Self, destination report.Destination)
 		return e.Explanation
 	}
 	e.skippedTooLate()
+	e.refusal()
 	if destination.Handling == report.Proxied && destination.Config != nil {
 		e.proxied(destination)
 	} else {

@@ -107,6 +107,7 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 		d.stuck(err)
 	}
 	d.sidecar(status, state.Self)
+	d.missingRules(state)
 	for _, destination := range state.Destinations {
 		view := viewDestination(destination)
 		status.Destinations = append(status.Destinations, view.Summary)
@@ -126,7 +127,7 @@ func (s *server) ownStatus(state report.State) api.Status {
 	return api.Status{
 		Version: s.Version, Now: now, Started: s.Started, Pod: viewPod(s.Pod, state.Self),
 		Ready: len(blockers) == 0, Blockers: append([]string{}, blockers...), Draining: state.Activity.Draining,
-		ControlPlane: s.ControlPlane(), Certs: s.Certs(),
+		ControlPlane: s.ControlPlane(), Certs: s.Certs(), SourceAddress: sourceAddress(state),
 		Traffic: s.Traffic(now), Destinations: []api.Summary{},
 	}
 }

@@ -59,7 +59,7 @@ func destinationName(d report.Destination) string {
 func viewDestination(d report.Destination) api.Destination {
 	view := api.Destination{
 		Summary: api.Summary{
-			Address: d.Address, Name: destinationName(d), Handling: string(d.Handling),
+			Address: d.Address, Name: destinationName(d), Handling: string(d.Handling), Refusal: d.Refusal,
 			Kind: "unknown", Protocol: protocolNames[mesh.Undeclared],
 		},
 		Clusters: make([]api.Cluster, len(d.Clusters)),
