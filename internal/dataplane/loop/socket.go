@@ -57,7 +57,7 @@ type Socket struct {
 }
 
 func (l *Loop) adopt(fd int, from origin) (*Socket, error) {
-	s := &Socket{loop: l, fd: fd, origin: from}
+	s := &Socket{loop: l, fd: fd, origin: from, out: writer{highWater: minHighWater}}
 	if err := l.register(fd, s, unix.EPOLLIN|unix.EPOLLPRI|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
 		closeNow(fd)
 		return nil, err

@@ -82,6 +82,8 @@ type writer struct {
 	state outputState
 	queue Queue
 	stall Stall
+	// highWater is the length of the queue that counts as congestion.
+	highWater int
 	// sent counts the bytes that the kernel has taken.
 	sent uint64
 	// err is the error of a failed write. It is reported after the input that came before it.

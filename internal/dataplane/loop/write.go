@@ -2,8 +2,12 @@ package loop
 
 import "golang.org/x/sys/unix"
 
-// highWater is the amount of output, queued within one turn, that counts as congestion.
-const highWater = 512 << 10
+// The amount of queued output that counts as congestion follows what the kernel takes at once. A fast
+// connection then needs few writes, and on a slow one a new message has little to wait behind.
+const (
+	minHighWater = 64 << 10
+	maxHighWater = 512 << 10
+)
 
 // Write queues a copy of p.
 func (s *Socket) Write(p []byte) {
@@ -28,7 +32,7 @@ func (s *Socket) Queued() int {
 
 // Congested reports whether writers should wait. If so, OnCongestion(false) will follow.
 func (s *Socket) Congested() bool {
-	if s.Queued() >= highWater {
+	if s.Queued() >= s.out.highWater {
 		s.out.congested = true
 	}
 	return s.out.congested
@@ -72,17 +76,22 @@ func (s *Socket) flush() {
 	if s.out.state != outputOpen && s.out.err == nil {
 		flags = unix.MSG_MORE // so that the FIN shares the last segment
 	}
+	queued := s.out.queue.Len()
 	progressed := s.send(flags)
 	s.updateMemoryUse()
 	if s.out.queue.Len() > 0 {
 		if progressed || s.out.stall.place == nil {
 			s.loop.Stalled(&s.out.stall, s)
 		}
+		s.out.highWater = max(s.out.highWater/2, minHighWater)
 		s.out.congested = true
 		s.handler.OnCongestion(true)
 		return
 	}
 	s.loop.Unstalled(&s.out.stall)
+	if queued >= s.out.highWater {
+		s.out.highWater = min(s.out.highWater*2, maxHighWater)
+	}
 	if s.out.state == outputEnding && s.phase != resetting {
 		s.setResetOnClose(false) // the kernel has all of the output
 	}

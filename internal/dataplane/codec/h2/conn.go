@@ -51,10 +51,13 @@ type Conn struct {
 	freeList *loop.FreeList[Stream]
 	// lastStream is the highest ID that the client side has used.
 	lastStream uint32
-	// waiting holds the streams that have data and credit, but found the connection full.
-	waiting []*Stream
+	// These hold the streams that have data and credit, but found the connection full.
+	waitingLight, waitingHeavy []*Stream
+	turns                      uint8
 
-	sendWindow     int64
+	sendWindow, widestSendWindow int64
+	// windowLowSince is when sendWindow became nearly used up, or zero.
+	windowLowSince time.Time
 	unacknowledged int
 	peerWindow     int64
 	peerMaxStreams int
@@ -77,7 +80,7 @@ func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 	c := &Conn{
 		socket: socket, loop: socket.Loop(), dialect: dialect, owner: owner,
 		streams: map[uint32]*Stream{}, freeList: loop.FreeListOf[Stream](socket.Loop()),
-		sendWindow: firstWindow, peerWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
+		sendWindow: firstWindow, widestSendWindow: firstWindow, peerWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
 		lastAccepted: maxStreamID, lastHeard: socket.Loop().Now(),
 	}
 	c.link, _ = dialect.(LinkDialect)
@@ -134,7 +137,7 @@ func (c *Conn) Ping() { c.writeFrame(framePing, 0, 0, []byte(pingLiveness)) }
 
 // CanOpen reports whether a client connection has room for another stream.
 func (c *Conn) CanOpen() bool {
-	return !c.retiring && !c.closed && !c.socket.HungUp() && len(c.streams) < c.peerMaxStreams
+	return !c.retiring && !c.closed && !c.socket.HungUp() && len(c.streams) < c.peerMaxStreams && !c.starved()
 }
 
 // StreamLimit returns how many streams the peer allows.
@@ -239,7 +242,7 @@ func (c *Conn) end(why failure.Failure) {
 		}
 		s.fail(why)
 	}
-	c.waiting = nil
+	c.waitingLight, c.waitingHeavy = nil, nil
 }
 
 // OnEOF implements loop.Handler.
@@ -256,14 +259,5 @@ func (c *Conn) OnCongestion(congested bool) {
 	if !congested {
 		c.flood.unread = 0
 		c.resumeWaiting()
-	}
-}
-
-func (c *Conn) resumeWaiting() {
-	for len(c.waiting) > 0 && c.sendWindow > 0 && !c.socket.Congested() {
-		s := c.waiting[0]
-		c.waiting[0], c.waiting = nil, c.waiting[1:]
-		s.waiting = false
-		s.sendPending()
 	}
 }

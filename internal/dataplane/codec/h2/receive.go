@@ -177,7 +177,7 @@ func (c *Conn) receiveCredit(f *frame) *connError {
 		if credit == 0 {
 			return protocolError("credit of zero")
 		}
-		c.sendWindow += credit
+		c.changeSendWindow(credit)
 		if c.sendWindow > maxWindow {
 			return &connError{codeFlowControl, "the connection's window overflows"}
 		}
@@ -196,7 +196,8 @@ func (c *Conn) receiveCredit(f *frame) *connError {
 		s.streamError(codeFlowControl, errors.New("the stream's window overflows"))
 	default:
 		s.accepted = true
-		s.sendPending()
+		s.waitForConnection()
+		c.resumeWaiting()
 	}
 	return nil
 }

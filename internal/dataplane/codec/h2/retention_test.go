@@ -22,8 +22,8 @@ func TestCancelledStreamsDoNotPileUpOnAConnectionThatHasNoCredit(t *testing.T) {
 			stream.SendData([]byte("body"), false)
 			stream.Close(failure.Failure{Reason: failure.ClientGone})
 		}
-		if len(conn.waiting) > 100 {
-			t.Errorf("%d streams wait, and %d are open", len(conn.waiting), conn.Streams())
+		if waiting := len(conn.waitingLight) + len(conn.waitingHeavy); waiting > 100 {
+			t.Errorf("%d streams wait, and %d are open", waiting, conn.Streams())
 		}
 	})
 }

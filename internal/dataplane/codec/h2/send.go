@@ -33,7 +33,7 @@ func (s *Stream) SendData(p []byte, end bool) {
 		s.sending = max(s.sending, endQueued)
 	}
 	if s.pending.Len() == 0 {
-		written := s.writeData(p, end)
+		written := s.writeData(p, end, s.isLight(len(p)))
 		p = p[written:]
 		if len(p) == 0 {
 			return
@@ -46,10 +46,10 @@ func (s *Stream) SendData(p []byte, end bool) {
 }
 
 // writeData writes as much of p as the windows allow; last means that p ends the stream.
-func (s *Stream) writeData(p []byte, last bool) (written int) {
+func (s *Stream) writeData(p []byte, last, light bool) (written int) {
 	c := s.conn
 	for {
-		n := int(max(0, min(int64(len(p)), maxFrameSize, s.sendWindow, c.sendWindow)))
+		n := int(max(0, min(int64(len(p)), maxFrameSize, s.sendWindow, c.usableWindow(light))))
 		if n > 0 && c.socket.Congested() {
 			n = 0
 		}
@@ -61,23 +61,12 @@ func (s *Stream) writeData(p []byte, last bool) (written int) {
 		}
 		c.writeFrame(frameData, flags, s.id, p[:n])
 		s.sendWindow -= int64(n)
-		c.sendWindow -= int64(n)
+		c.changeSendWindow(-int64(n))
 		s.sentBytes += int64(n)
 		written, p = written+n, p[n:]
 		if len(p) == 0 {
 			return written
 		}
-	}
-}
-
-func (s *Stream) waitForConnection() {
-	if s.pending.Len() > 0 && s.sendWindow > 0 && !s.waiting {
-		c := s.conn
-		if len(c.waiting) > 2*len(c.streams) {
-			// A stream that ends while it waits stays in the list, and if the peer gives no credit nothing else removes it.
-			c.waiting = slices.DeleteFunc(c.waiting, func(other *Stream) bool { return other.removed() })
-		}
-		s.waiting, c.waiting = true, append(c.waiting, s)
 	}
 }
 
@@ -88,18 +77,23 @@ func (s *Stream) setCongested(congested bool) {
 	}
 }
 
-func (s *Stream) sendPending() {
+// sendPending writes about limit bytes at most. When all have gone, it sends what was to follow them.
+func (s *Stream) sendPending(limit int) {
 	if s.pending.Len() == 0 {
 		return
 	}
 	l := s.conn.loop
 	for s.pending.Len() > 0 {
-		p := s.pending.Front()
-		n := s.writeData(p, s.sending == endQueued && s.trailers == nil && len(p) == s.pending.Len())
+		var n int
+		if p := s.pending.Front(); limit > 0 {
+			last := s.sending == endQueued && s.trailers == nil && len(p) == s.pending.Len()
+			n = s.writeData(p, last, s.isLight(s.pending.Len()))
+		}
 		if n == 0 {
 			s.waitForConnection()
 			return
 		}
+		limit -= n
 		s.pending.Discard(&l.Buffers, n)
 		l.Stalled(&s.stall, s)
 	}

@@ -53,7 +53,7 @@ type Stream struct {
 	trailers []message.Field
 	// halfClosing is set once the owner has asked for a half-close.
 	halfClosing bool
-	// waiting is set while the stream is in its connection's list of that name.
+	// waiting is set while the stream is in one of its connection's queues.
 	waiting bool
 	// congested is what the handler was last told.
 	congested bool
