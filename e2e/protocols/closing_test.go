@@ -1,8 +1,10 @@
 package protocols
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -63,5 +65,92 @@ func TestARequestThatItsClientAbandonsRunsOnceAndBlamesNobody(t *testing.T) {
 		if p.caller.Sidecar != nil {
 			equal(t, "failures of the backend", p.caller.Explain(p.service.Addr()).Destination.Clusters[0].Backends[0].Failures, 0)
 		}
+	})
+}
+
+// A server's idle timeout can fire just as a request arrives. These servers' always does, so that the test needs no luck.
+func TestAPostOnANewConnectionNeverMeetsAnIdleTimeout(t *testing.T) {
+	onEveryPath(t, "http", func(t *testing.T, p path) {
+		var open atomic.Int32
+		p.serve(func(w wire) {
+			open.Add(1)
+			defer open.Add(-1)
+			if _, err := w.head(); err == nil {
+				w.answer("done")
+				w.in.ReadByte()
+				w.SetLinger(0)
+			}
+		})
+		const requests = 30
+		for range requests {
+			w := p.dial()
+			w.send("POST / HTTP/1.1\nHost: x\nContent-Length: 0\n\n")
+			equal(t, "body", w.expect(t, 200), "done")
+			w.Close()
+			if open.Load() > requests/2 {
+				t.Fatal("idle connections to the server pile up")
+			}
+		}
+	})
+}
+
+// kube-proxy chooses a backend for each connection, so a server spreads its callers out by ending their connections.
+func TestAServerCanMakeAnUnmeshedCallerChooseABackendAgain(t *testing.T) {
+	for name, unmeshed := range map[string]bool{"direct": true, "inbound": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := harness.New(t)
+			caller, backends := l.Pod(harness.PodSpec{Name: "caller", Unmeshed: true}), l.Pods(2, harness.PodSpec{Name: "web", Unmeshed: unmeshed})
+			for _, backend := range backends {
+				backend.ServeHandler(8080, func(w http.ResponseWriter, _ *http.Request) {
+					w.Header().Set("Connection", "close")
+					io.WriteString(w, backend.Name)
+				})
+			}
+			web := l.Service(harness.ServiceSpec{Name: "web", Ports: harness.Ports("http", 80, 8080)}, backends...)
+			client := caller.HTTP1()
+			expectBothBackends(t, "Connection: close", func(context.Context) (string, error) {
+				reply, err := client.Get(web.URL("/"))
+				if err != nil {
+					return "", err
+				}
+				defer reply.Body.Close()
+				name, err := io.ReadAll(reply.Body)
+				return string(name), err
+			})
+		})
+	}
+}
+
+func expectBothBackends(t *testing.T, signal string, call harness.Caller) {
+	t.Helper()
+	answered := map[string]bool{}
+	harness.Eventually(t, func() error {
+		name, err := call(harness.Context(t))
+		harness.Must(t, err)
+		answered[name] = true
+		if len(answered) < 2 {
+			return fmt.Errorf("in spite of %s, only %s answers", signal, name)
+		}
+		return nil
+	})
+}
+
+func TestAServersCloseReachesOnlyAClientWhoseNextConnectionCouldGoElsewhere(t *testing.T) {
+	onEveryPath(t, "http", func(t *testing.T, p path) {
+		p.serveRequests(func(w wire, _ *http.Request) bool {
+			w.send("HTTP/1.1 200 OK\nConnection: close\nContent-Length: 0\n\n")
+			return false
+		})
+		closes := func(conn net.Conn) bool {
+			w := newWire(conn)
+			w.send("GET / HTTP/1.1\nHost: x\n\n")
+			reply, err := http.ReadResponse(w.in, nil)
+			harness.Must(t, err)
+			return reply.Close
+		}
+		equal(t, "a connection to the pod closes", closes(p.caller.Dial(p.backend.Addr(p.port))), true)
+		// A meshed caller's requests to a Service are balanced one by one already.
+		equal(t, "a connection to the Service closes", closes(p.caller.Dial(p.service.Addr())), p.caller.Sidecar == nil)
 	})
 }

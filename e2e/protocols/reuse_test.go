@@ -60,7 +60,7 @@ func (p path) once(ctx context.Context, method, target string) error {
 	return err
 }
 
-func TestRequestsThatCollideWithAnIdleCloseFailNoGETAndRepeatNoPOST(t *testing.T) {
+func TestRequestsThatCollideWithAnIdleCloseNeverFailAndRepeatNoPOST(t *testing.T) {
 	const idleLimit = 50 * time.Millisecond
 	onEveryPath(t, "http", func(t *testing.T, p path) {
 		var requests tally
@@ -79,8 +79,8 @@ func TestRequestsThatCollideWithAnIdleCloseFailNoGETAndRepeatNoPOST(t *testing.T
 		for i := range 60 {
 			method, target := []string{"GET", "GET", "POST"}[i%3], fmt.Sprint("/", i)
 			err := p.once(t.Context(), method, target)
-			if method == "GET" && err != nil {
-				t.Errorf("GET %s: %v", target, err)
+			if err != nil {
+				t.Errorf("%s %s: %v", method, target, err)
 			}
 			if method == "POST" && requests.of(target) > 1 {
 				t.Errorf("POST %s ran %d times", target, requests.of(target))

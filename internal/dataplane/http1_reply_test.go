@@ -127,7 +127,7 @@ func TestAMalformedReplyIs502AndAMendableOneIsMended(t *testing.T) {
 			if c.want == "" {
 				client.expectRefusal(502, "bad-reply")
 			} else {
-				client.expect(c.want)
+				client.expect(r.closing(c.want))
 			}
 			server.expectEnd()
 		}
@@ -183,7 +183,7 @@ func TestBytesAreTunnelledOnlyAfterTheOfferIsAccepted(t *testing.T) {
 			server.send("HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n")
 			server.expectHead("GET /next HTTP/1.1\r\nHost: web\r\n\r\n")
 			server.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok")
-			client.expect("HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n" + replyOK)
+			client.expect("HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n" + r.closing(replyOK))
 		}
 	})
 }

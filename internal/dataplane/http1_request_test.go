@@ -187,8 +187,10 @@ func TestConnectionNamesHopByHopFieldsButCannotRemoveFraming(t *testing.T) {
 		server.expectHead(post("TE: trailers\r\nContent-Length: 2\r\nX-Kept: 1"))
 		server.expect("hi")
 		server.send("HTTP/1.1 200 OK\r\nConnection: close, X-Hop, Content-Length\r\nX-Hop: 1\r\nContent-Length: 2\r\n\r\nok")
-		client.expect(replyOK)
-		r.roundTrip(client, "/on-the-same-connection")
+		client.expect(r.closing(replyOK))
+		if r.way != inboundOnly {
+			r.roundTrip(client, "/on-the-same-connection")
+		}
 	})
 }
 

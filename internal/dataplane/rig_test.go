@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -163,6 +164,7 @@ type setup struct {
 // rig is a client's way through one sidecar or two to scripted applications.
 type rig struct {
 	testing.TB
+	way path
 	// front is where a client connects, and entry the sidecar that it meets there.
 	front     netip.AddrPort
 	entry     *sidecar
@@ -174,7 +176,7 @@ type rig struct {
 }
 
 func newRig(t testing.TB, way path, with setup) *rig {
-	r := &rig{TB: t}
+	r := &rig{TB: t, way: way}
 	root := pkitest.NewRoot(t)
 	protocol := mesh.HTTP
 	if with.undeclared {
@@ -267,6 +269,15 @@ func (r *rig) roundTrip(client *peer, target string) *peer {
 	server.send(replyOK)
 	client.expect(replyOK)
 	return server
+}
+
+// closing returns a reply as the client gets it if its server closes after it. That is passed on only
+// to a caller with no sidecar, which has to reconnect to choose a backend again.
+func (r *rig) closing(reply string) string {
+	if r.way != inboundOnly {
+		return reply
+	}
+	return strings.Replace(reply, "\r\n\r\n", "\r\nConnection: close\r\n\r\n", 1)
 }
 
 func (r *rig) dial() *peer {

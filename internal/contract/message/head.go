@@ -86,6 +86,10 @@ type Head struct {
 	Version Version
 	// Tunnel marks an HTTP/1 request that offers to become a byte stream, and a reply that accepts.
 	Tunnel bool
+	// First marks an HTTP/1 request that is the first on its client's connection.
+	First bool
+	// Last marks an HTTP/1 reply after which its server closes the connection.
+	Last bool
 	// WireBytes is the size of the block that a request came in. Its strings may keep all of that alive.
 	WireBytes int32
 	// Terms travel only between sidecars.

@@ -38,11 +38,27 @@ func (x *Exchange) startAttempt() {
 		pool.OpenTCP(hop.Socket, (*replySide)(x))
 		return
 	}
-	need := pool.Need{Version: x.head.Version, Fresh: x.history.metClosingConnection(), CanFailOver: hop.CanFailOver}
+	need := pool.Need{Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver}
 	hop.Pool.Acquire(&a.lease, (*replySide)(x), need)
 	if !x.finished && a.stream == nil {
 		x.pauseRequest()
 	}
+}
+
+// needsFreshConnection reports whether the request must not risk an idle connection, which its server may be closing
+// just then. One that could not be sent again takes no more risk than its client did, which on a new connection is none.
+func (x *Exchange) needsFreshConnection() bool {
+	return x.history.metClosingConnection() || x.head.First && !x.isRepeatable()
+}
+
+// isRepeatable reports whether the request could be sent again after it may have been processed.
+func (x *Exchange) isRepeatable() bool {
+	return x.head.Idempotent() && !x.hasLongBody() && !x.halfClosed
+}
+
+// hasLongBody reports whether the body may be more than the replay keeps.
+func (x *Exchange) hasLongBody() bool {
+	return x.head.Length == message.UnknownLength || x.head.Length > message.ReplayBytes
 }
 
 // sendRequest sends the request, as far as it has come, on a backend's stream.
@@ -69,9 +85,8 @@ func (x *Exchange) sendRequest(stream message.BackendStream) {
 // send a long body elsewhere. So such a body waits one turn, which is enough to find out whether the
 // application had already closed the idle HTTP/1 connection that it is about to use.
 func (x *Exchange) resumeRequest() {
-	long := x.head.Length == message.UnknownLength || x.head.Length > message.ReplayBytes
 	http1 := x.head.Version == message.HTTP10 || x.head.Version == message.HTTP11
-	if x.clientLinked && http1 && long {
+	if x.clientLinked && http1 && x.hasLongBody() {
 		x.pauseRequest()
 		x.factory.Loop.After(&x.ownTimers().credit, 0, func() { x.down.Pause(false) })
 		return

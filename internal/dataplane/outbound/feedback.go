@@ -26,6 +26,8 @@ func (a *attempt) OnHead(head *message.Head) {
 	a.reportUtilization(head.Fields)
 	if b := a.request; b.exchange.Head().Version != message.Opaque {
 		b.target.FilterReply(head)
+		// A server that closes wants its client to choose a backend again. For a Service we do that with each request.
+		head.Last = head.Last && b.conn.ToOnePod()
 	}
 }
 

@@ -19,7 +19,14 @@ const (
 
 // acquireExclusive is for HTTP/1 and TCP, where a stream has a connection to itself.
 func (p *Pool) acquireExclusive(l *Lease) {
-	if l.need.Version == message.Opaque || l.need.Fresh || len(p.idle) == 0 {
+	if l.need.Version == message.Opaque || len(p.idle) == 0 {
+		p.dialExclusive(l)
+		return
+	}
+	if l.need.Fresh {
+		// The new connection takes an old one's place. Otherwise each such request would leave one more behind.
+		p.idle[0].Socket().Close()
+		p.idle = slices.Delete(p.idle, 0, 1)
 		p.dialExclusive(l)
 		return
 	}

@@ -13,7 +13,7 @@ import (
 type Pool interface {
 	// Put is given a connection that can take another request.
 	Put(*ClientConn)
-	// Remove is told of a connection that ended after Put.
+	// Remove is told of a connection that its server ended after Put.
 	Remove(*ClientConn)
 }
 
@@ -170,6 +170,7 @@ func (c *ClientConn) readHead(p []byte) int {
 	if _, asked := c.request.Get("connection"); c.request.Version == message.HTTP10 && !asked {
 		persistent = false
 	}
+	head.Last = !persistent
 	c.replied, c.persistent, c.writer.tunnel = true, c.persistent && persistent, head.Tunnel
 	if head.Tunnel {
 		c.socket.ResetIfKilled()
@@ -183,8 +184,8 @@ func badReply(err error) failure.Failure {
 }
 
 func (c *ClientConn) endIdle() {
-	c.socket.Close()
 	c.pool.Remove(c)
+	c.socket.Close()
 }
 
 // OnEOF implements loop.Handler.

@@ -39,8 +39,10 @@ type ServerConn struct {
 	freeList  *loop.FreeList[pooledHead]
 	scanner   scanner
 	headTimer loop.Timer
-	retiring  bool
-	eof       bool
+	// used is set by the first request.
+	used     bool
+	retiring bool
+	eof      bool
 
 	// The request in progress; request is nil between two.
 	request    *message.Head
@@ -124,7 +126,7 @@ func (c *ServerConn) readHead(p []byte) int {
 	if c.server.Hijack(head) {
 		return 0
 	}
-	head.WireBytes = int32(len(block))
+	head.WireBytes, head.First, c.used = int32(len(block)), !c.used, true
 	c.final = !c.persistent && head.Length == 0 && !head.Tunnel && len(p) == len(block)
 	c.request, c.replying, c.reply = head, false, bodyWriter{}
 	c.body = newBodyReader(head.Length, head.Length == message.UnknownLength)
@@ -240,7 +242,7 @@ func (c *ServerConn) SendHead(head *message.Head, end bool) {
 		}
 		// If the connection stayed open, the client would have to send the rest of a body that was just refused.
 		refused := !c.body.done() && !c.drainable(c.request) && (head.Status >= 300 || expects(c.request))
-		c.persistent = c.persistent && delimited && !refused && !c.retiring
+		c.persistent = c.persistent && delimited && !refused && !c.retiring && !head.Last
 		if !c.persistent {
 			option = "Connection: close\r\n"
 		} else if old || head.Version == message.HTTP10 {

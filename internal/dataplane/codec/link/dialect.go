@@ -19,6 +19,8 @@ const (
 	flagInsist    = 1 << 0
 	flagRefusable = 1 << 1
 	flagProbe     = 1 << 2
+	flagFirst     = 1 << 4
+	flagLast      = 1 << 5
 	flagSensitive = 1 << 0
 	flagHasCode   = 1 << 0
 	// maxFields leaves room for HTTP/2's cookie pieces, and for what routes add.
@@ -42,6 +44,7 @@ func (*Dialect) LimitTable(uint32) {}
 func (d *Dialect) AppendHead(out []byte, head *message.Head) []byte {
 	terms := &head.Terms
 	flags := flagIf(terms.Insist, flagInsist) | flagIf(terms.Refusable, flagRefusable) | flagIf(terms.Probe, flagProbe)
+	flags |= flagIf(head.First, flagFirst) | flagIf(head.Last, flagLast)
 	out = append(out, byte(head.Version), flags)
 	out = appendNumber(out, uint64(terms.Load))
 	if head.Status != 0 {
@@ -64,9 +67,9 @@ func (*Dialect) AppendTrailers(out []byte, fields []message.Field) []byte {
 	return out
 }
 
-func (r *reader) start() (message.Version, message.Terms) {
-	version, flags := message.Version(r.byte()), r.byte()
-	return version, message.Terms{
+func (r *reader) start() (version message.Version, flags byte, terms message.Terms) {
+	version, flags = message.Version(r.byte()), r.byte()
+	return version, flags, message.Terms{
 		Insist: flags&flagInsist != 0, Refusable: flags&flagRefusable != 0, Probe: flags&flagProbe != 0, Load: r.number(),
 	}
 }
@@ -94,11 +97,11 @@ func validFields(fields []message.Field, validName func(string) bool) bool {
 // certificate says who it is, not that it runs our code.
 func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*message.Head, error) {
 	r := reader{rest: string(block)}
-	version, terms := r.start()
+	version, flags, terms := r.start()
 	terms.PodUID = r.text()
 	method, target, scheme, authority := r.text(), r.text(), r.text(), r.text()
 	head := r.head(headBuffer, 1)
-	head.Version, head.Terms = version, terms
+	head.Version, head.Terms, head.First = version, terms, flags&flagFirst != 0
 	switch {
 	case r.failed:
 	case version == message.Opaque:
@@ -121,10 +124,11 @@ func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*me
 // DecodeReply implements h2.Dialect.
 func (*Dialect) DecodeReply(headBuffer *message.HeadBuffer, block []byte, request *message.Head) (*message.Head, error) {
 	r := reader{rest: string(block)}
-	version, terms := r.start()
+	version, flags, terms := r.start()
 	status, phrase := int(r.number()), r.text()
 	head := r.head(headBuffer, 0)
 	head.Version, head.Terms, head.Status, head.Phrase = version, terms, status, phrase
+	head.Last = flags&flagLast != 0
 	switch {
 	case r.failed || status < 100 || status > 999:
 	case request.Version == message.Opaque:
