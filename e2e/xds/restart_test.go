@@ -1,7 +1,6 @@
 package xds
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"os"
@@ -28,17 +27,6 @@ func restartSidecar(pod *harness.Pod) {
 	pod.StartSidecar()
 }
 
-func awaitStored(t *testing.T, pod *harness.Pod, address string) {
-	t.Helper()
-	harness.Eventually(t, func() error {
-		content, err := os.ReadFile(filepath.Join(pod.StateDir(), "configuration"))
-		if err == nil && !bytes.Contains(content, []byte(address)) {
-			return fmt.Errorf("%s has not stored %s", pod.Name, address)
-		}
-		return err
-	})
-}
-
 func wantServedBy(t *testing.T, reply harness.Reply, pod *harness.Pod) {
 	t.Helper()
 	if reply.Status != http.StatusOK || reply.Header.Get(testapp.NameHeader) != pod.Name {
@@ -60,9 +48,10 @@ func TestSidecarsThatRestartWithoutTheControllerGoOnWithWhatTheyHad(t *testing.T
 			service := l.Service(harness.ServiceSpec{Name: "web", Ports: harness.Ports("http", 80, 8080)}, web)
 			stranger.AwaitBackends(service.Addr(), web)
 			wantServedBy(t, caller.Get(service.URL("/")), web)
-			awaitStored(t, caller, service.Addr())
 
-			// The policy is the last thing to arrive, and the restart follows at once.
+			// A change to a pod's own policy is stored, with all else, before it takes effect. So the restarts can follow at once.
+			caller.Annotate("mtls", "strict")
+			caller.AwaitReceiving("mtls", "strict")
 			web.Annotate("allow-from", "default/caller")
 			web.AwaitReceiving("allow-from", "default/caller")
 			harness.Must(t, l.Controller.Signal(signal))
