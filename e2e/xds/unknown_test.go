@@ -64,7 +64,7 @@ func TestFirstCallsWhileTheControllerIsDown(t *testing.T) {
 
 	wantNoWait(t, permissive, web, urlsOf(service.IPs[0], 80, 81, 82)...)
 	reply := strictCaller.Get(service.URL("/"))
-	if reply.Status != http.StatusServiceUnavailable || reply.Header.Get("Outrigger-Error") != "unknown-address" {
+	if reply.Status != http.StatusServiceUnavailable || reply.Header.Get("Outrigger-Error") != "controller-unreachable" {
 		t.Errorf("the strict caller got %+v", reply)
 	}
 }

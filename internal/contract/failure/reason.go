@@ -30,6 +30,7 @@ const (
 	BackendReset
 	BadReply
 	Internal
+	ControllerUnreachable
 	reasonCount
 )
 
@@ -64,6 +65,8 @@ var reasons = [reasonCount]struct {
 	BackendReset:    {"backend-reset", Backend, 502, grpcUnavailable, "the backend's connection or stream ended before the reply did"},
 	BadReply:        {"bad-reply", Backend, 502, grpcUnavailable, "the backend's reply is not valid HTTP"},
 	Internal:        {"internal", Mesh, 500, grpcInternal, "the sidecar hit a bug; its log has the details"},
+
+	ControllerUnreachable: {"controller-unreachable", Mesh, 503, grpcUnavailable, "the address is inside the cluster, the controller cannot be asked what owns it, and this pod is strict"},
 }
 
 // Reasons lists every reason but None.

@@ -66,6 +66,8 @@ func (d *Destination) Refusal() failure.Reason {
 	switch state := d.table.Pod; {
 	case state.Self == nil:
 		return failure.NotReady
+	case d.Config == nil || !state.Connected:
+		return failure.ControllerUnreachable
 	default:
 		return failure.UnknownAddress
 	}

@@ -106,9 +106,11 @@ func (e *explanation) notProxied(d report.Destination) {
 	} else {
 		e.step("No Service port or running pod owns %s.", d.Address)
 	}
-	if e.self != nil && within(e.self.ClusterRanges, d.Address.Addr()) {
+	if d.Config != nil && d.Config.Unmanaged {
+		e.step("It is a node's, belongs to a Service that is left to another proxy, or is an endpoint that is no pod, so connections do not wait.")
+	} else if e.self != nil && within(e.self.ClusterRanges, d.Address.Addr()) {
 		e.step("The address is inside the cluster's ranges. It may be a Service that has no such port, a pod that is gone, or one that has not been reported yet.")
-		e.step("Each new connection first waits 2 s for an owner to be reported.")
+		e.step("A connection first waits 2 s for an owner to be reported. Unless this pod is strict, later ones do not wait again.")
 	}
 	switch d.Handling {
 	case report.PassedThrough:
