@@ -18,6 +18,8 @@ type Fixed struct {
 	CPU, CPULimit                       Millicores
 	Memory, MemoryLimit                 Bytes
 	UID                                 int
+	// KeepState gives the sidecar a volume for its configuration and certificate.
+	KeepState bool
 	// Image is empty for the installed one.
 	Image string
 }

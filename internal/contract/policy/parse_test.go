@@ -69,6 +69,7 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"proxy-memory", "64m", func(v *values) { v.Memory = 64e6 }},
 		{"proxy-memory-limit", "1.5 gib", func(v *values) { v.MemoryLimit = 3 << 29 }},
 		{"proxy-uid", "1500", func(v *values) { v.UID = 1500 }},
+		{"proxy-state", "Off", func(v *values) { v.KeepState = false }},
 		{"proxy-image", " reg.example:5000/side:RC1\n", func(v *values) { v.Image = "reg.example:5000/side:RC1" }},
 	} {
 		covered[c.name] = true

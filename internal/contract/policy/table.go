@@ -84,10 +84,7 @@ var table = []Definition{
 		Name: "balancer", Default: "p2c",
 		Values:  "`p2c`, `least-request`, `round-robin`, `random`, `weighted`, `hash`",
 		Meaning: "How a backend is picked. `weighted` follows the backends' ORCA load reports.",
-		set: field(func(v *values) *lb.Algorithm { return &v.Balancing.Algorithm }, oneOf([]choice[lb.Algorithm]{
-			{"p2c", lb.P2C}, {"least-request", lb.LeastRequest}, {"round-robin", lb.RoundRobin},
-			{"random", lb.Random}, {"weighted", lb.Weighted}, {"hash", lb.Hash},
-		})),
+		set:     field(func(v *values) *lb.Algorithm { return &v.Balancing.Algorithm }, oneOf(balancers)),
 	},
 	{
 		Name: "window", Default: "12", Values: "a number, or `off`",
@@ -115,9 +112,7 @@ var table = []Definition{
 	{
 		Name: "hash-ring", Default: "skipper", Values: "`skipper`, `envoy`",
 		Meaning: "The proxy whose ring the `hash` balancer agrees with.",
-		set: field(func(v *values) *lb.Ring { return &v.Balancing.Ring }, oneOf([]choice[lb.Ring]{
-			{"skipper", lb.SkipperRing}, {"envoy", lb.EnvoyRing},
-		})),
+		set:     field(func(v *values) *lb.Ring { return &v.Balancing.Ring }, oneOf(rings)),
 	},
 	{
 		Name: "hash-load-factor", Default: "1.25", Values: "at least 1, or `off`",
@@ -160,7 +155,7 @@ var table = []Definition{
 	{
 		Name: "retries", Default: "2", Values: "0 to 100",
 		Meaning: "Attempts beyond the first under `retry-on`. Unprocessed requests are sent again regardless.",
-		set:     field(func(v *values) *int { return &v.Retries }, orOff("2", count(0, 100))),
+		set:     field(func(v *values) *int { return &v.Retries }, orOff("2", count(0, MaxRetries))),
 	},
 	{
 		Name: "retry-budget", Default: "20%", Values: "a percentage above 0, or `off` for no limit",
@@ -269,6 +264,12 @@ var table = []Definition{
 		Name: "proxy-uid", Group: FixedGroup, Default: "21337", Values: "a user ID other than 0",
 		Meaning: "The user that the sidecar runs as. That user's connections are not captured, so no other container may share it.",
 		set:     field(func(v *values) *int { return &v.UID }, count(1, maxCount)),
+	},
+	{
+		Name: "proxy-state", Group: FixedGroup, Default: "memory", Values: "`memory`, `off`",
+		Meaning: "Whether the sidecar gets a volume from which it can [restart while the controller is down](outage.md#when-a-sidecar-restarts). " +
+			"It is an `emptyDir`, so `kubectl drain` needs `--delete-emptydir-data`.",
+		set: field(func(v *values) *bool { return &v.KeepState }, toggle("memory")),
 	},
 	{
 		Name: "proxy-image", Group: FixedGroup, Default: "as installed", unset: true, Values: "an image reference",

@@ -86,14 +86,19 @@ func conflicts(pod *Pod, uid int, namespace Metadata) []error {
 		}
 	}
 
-	hasVolume := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == volumeName })
 	switch hasInit, hasSidecar := pod.initIndex(InitName) >= 0, pod.Sidecar() != nil; {
 	case hasInit != hasSidecar:
 		refuse("the pod has only one of the init containers %s and %s: remove it, and both will be injected", InitName, SidecarName)
-	case hasVolume && !hasSidecar:
+	case pod.hasVolume(volumeName) && !hasSidecar:
 		refuse("the volume name %q is needed for the sidecar's credentials: rename it", volumeName)
+	case pod.hasVolume(stateVolumeName) && !hasSidecar:
+		refuse("the volume name %q is needed for the sidecar's state: rename it", stateVolumeName)
 	}
 	return found
+}
+
+func (p *Pod) hasVolume(name string) bool {
+	return slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
 }
 
 // EphemeralConflict refuses a debugging container that would slip past the pod's redirects.

@@ -131,14 +131,18 @@ func (c *Config) annotate(patch *jsonpatch.Patch, pod *Pod, layers []policy.Laye
 
 func (c *Config) addContainers(patch *jsonpatch.Patch, pod *Pod, fixed policy.Fixed, probes probe.Probes) {
 	list := jsonpatch.Path{"spec", "initContainers"}
-	ours := []corev1.Container{c.initContainer(fixed), c.sidecarContainer(fixed, probes)}
+	sidecar, volumes := c.sidecarContainer(fixed, probes), []corev1.Volume{c.volume(pod)}
+	if fixed.KeepState {
+		volumes = append(volumes, mountState(&sidecar))
+	}
+	ours := []corev1.Container{c.initContainer(fixed), sidecar}
 	if len(pod.Spec.InitContainers) == 0 {
 		patch.Add(list, ours)
 	} else {
 		patch.Add(list.To("0"), ours[0])
 		patch.Add(list.To("1"), ours[1])
 	}
-	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "volumes"}, len(pod.Spec.Volumes), c.volume(pod))
+	jsonpatch.AppendItems(patch, jsonpatch.Path{"spec", "volumes"}, len(pod.Spec.Volumes), volumes...)
 
 	var secrets []corev1.LocalObjectReference
 	for _, name := range c.PullSecrets {
@@ -196,6 +200,7 @@ func staleSettings(pod *Pod) []string {
 		"proxy-memory":       requests.Memory().Value() == int64(want.Memory) || want.Memory == 0,
 		"proxy-memory-limit": limits.Memory().Value() == int64(want.MemoryLimit) || want.MemoryLimit == 0,
 		"proxy-uid":          uid == want.UID,
+		"proxy-state":        pod.hasVolume(stateVolumeName) == want.KeepState,
 		"proxy-image":        strings.HasSuffix(sidecar.Image, want.Image),
 	} {
 		if _, set := own[policy.Prefix+name]; set && !applied {
