@@ -15,13 +15,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 )
 
-const (
-	// clientSilence is how long a caller may say nothing before the application is dialled, in case it
-	// speaks first. It is longer than outbound, since a sidecar's ClientHello has a network to cross.
-	clientSilence = 20 * time.Millisecond
-	// ageJitter spreads the reconnects that max-connection-age causes.
-	ageJitter = 0.1
-)
+// ageJitter spreads the reconnects that max-connection-age causes.
+const ageJitter = 0.1
 
 // conn is a connection from a caller. It implements downstream.Owner.
 type conn struct {
@@ -103,6 +98,9 @@ func (c *conn) applicationKey() pool.Key {
 func (c *conn) OnClose() {
 	c.maxAge.Stop()
 	delete(c.server.conns, c)
+	if c.Linked() && c.chain != nil { // not the pod's link to itself
+		c.server.peers.countLinks(c.Peer.Addr(), -1)
+	}
 	if c.private != nil {
 		c.private.Abandon()
 	}

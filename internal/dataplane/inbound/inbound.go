@@ -28,6 +28,7 @@ type Server struct {
 	tls       handshake.TLS
 
 	conns map[*conn]struct{}
+	peers linkedPeers
 	// handshakes counts those that are under way.
 	handshakes int
 }
@@ -36,7 +37,7 @@ type Server struct {
 func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls handshake.TLS) *Server {
 	return &Server{
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
-		conns: map[*conn]struct{}{},
+		conns: map[*conn]struct{}{}, peers: linkedPeers{},
 	}
 }
 
@@ -53,7 +54,7 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	case c.port.Protocol == mesh.HTTP:
 		c.Sniff(downstream.ExpectHTTP, 0)
 	default:
-		c.Sniff(downstream.ExpectAnything, clientSilence)
+		c.Sniff(downstream.ExpectAnything, c.silence())
 	}
 }
 

@@ -46,6 +46,7 @@ func (c *conn) onHandshake(state tls.ConnectionState, err error) {
 	s.tls.Report(s.loop.Now(), report.Inbound, c.Peer, err)
 	if err == nil {
 		c.chain = state.PeerCertificates
+		s.peers.countLinks(c.Peer.Addr(), +1)
 		c.setMaxAge()
 		c.ServeLink(identity)
 	}

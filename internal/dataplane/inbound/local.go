@@ -95,4 +95,9 @@ type speculative struct{ *local }
 
 func (s speculative) Begin(x *exchange.Exchange) { s.admit(x) }
 
-func (s speculative) Confirm(*exchange.Exchange) { s.noteCaller() }
+func (s speculative) Confirm(*exchange.Exchange) {
+	s.noteCaller()
+	if s.Identity == "" {
+		s.server.peers.notePlain(s.Peer.Addr())
+	}
+}
