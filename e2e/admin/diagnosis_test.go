@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
@@ -26,11 +27,13 @@ func TestAHealthyPodHasNoFindings(t *testing.T) {
 func TestNoEndpointsIsDiagnosed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, harness.Options{}, 1)
+	call := s.web.HTTP1Caller(s.cart.URL("/"))
+	harness.Count(t, 1, call)
 	s.backends[0].SetReady(false)
 	o := operate(t, s.web)
-	o.awaitOutput("explain "+s.cart.Addr(), "A call fails with no-endpoints", "ERROR [no-endpoints] shop/cart:80", "selector")
-	if reply := s.web.Get(s.cart.URL("/")); reply.Header.Get("outrigger-error") != "no-endpoints" {
-		t.Errorf("but a call gets %+v", reply)
+	o.awaitOutput("explain "+s.cart.Addr(), "A call fails with no-endpoints", "A new connection is refused", "ERROR [no-endpoints] shop/cart:80", "selector")
+	if _, err := call(t.Context()); err == nil || !strings.Contains(err.Error(), "no-endpoints") {
+		t.Errorf("but a call on an open connection gets %v", err)
 	}
 	o.awaitOutput("status", "ERROR [no-endpoints] shop/cart:80")
 }

@@ -90,7 +90,8 @@ func TestTapShowsWhatMatchesWithoutCredentials(t *testing.T) {
 func TestTheAccessLogFollowsItsAnnotationAndNamesEveryAttempt(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, harness.Options{}, 2)
-	s.web.Get(s.cart.URL("/before"))
+	// This opens the link over which a request can be handed back.
+	s.web.Get(s.backends[0].URL(8080, "/before"))
 	enableAccessLog(s.web)
 	s.backends[0].App.Close()
 	call := s.web.HTTP1Caller(s.cart.URL("/after"))

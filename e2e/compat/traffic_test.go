@@ -28,6 +28,18 @@ func serveAll(pod *harness.Pod) {
 	pod.ServeTCP(tcpPort, nil)
 }
 
+// stopListening leaves a link open to a port that is closed. Only over such a link is a request handed back
+// as not-listening: a closed port refuses a new one.
+func stopListening(t *testing.T, caller, backend *harness.Pod, port uint16) {
+	listener := backend.Listen(fmt.Sprint(":", port))
+	defer listener.Close()
+	backend.App.StartHTTP(listener, nil)
+	conn := caller.Dial(backend.Addr(port))
+	fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
+	_, err := io.ReadAll(conn)
+	harness.Must(t, err)
+}
+
 // inTurn makes a Service that is certain to try each backend.
 func inTurn(l *harness.Lab, name string, ports []harness.Port, backends ...*harness.Pod) *harness.Service {
 	annotations := harness.Annotations{"balancer": "round-robin", "slow-start": "off"}
@@ -138,6 +150,7 @@ func TestEachVersionTakesBackWhatTheOtherHandsBack(t *testing.T) {
 				}
 				serve(backends[0], port)
 				serve(draining, port)
+				stopListening(t, caller, backends[2], port)
 			}
 		}
 		// With no controller, the caller can learn of the drain only from a hand-back.

@@ -38,12 +38,15 @@ func TestAScaleToZeroIsA503ThatSaysSo(t *testing.T) {
 	f := newFixture(t)
 	f.service(selectWeb)
 	f.awaitAnswers(serviceURL, f.web...)
+	// A new connection would be refused, so keep one open.
+	call := f.caller.HTTP1Caller(serviceURL)
+	harness.Count(t, 1, call)
 	for _, pod := range f.web {
 		pod.Publish(false)
 	}
 	f.barrier()
-	if reply := f.caller.Get(serviceURL); reply.Status != 503 || reply.Header.Get("Outrigger-Error") != "no-endpoints" {
-		t.Fatalf("the pods still run but are gone from the cluster, and a call got %+v", reply)
+	if name, err := call(t.Context()); !isNoEndpoints(err) {
+		t.Fatalf("the pods still run but are gone from the cluster, and a call got %q: %v", name, err)
 	}
 	f.web[1].Publish(true)
 	f.caller.AwaitBackends(serviceIP+":80", f.web[1])

@@ -4,7 +4,6 @@ package discovery_test
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -82,11 +81,17 @@ func (f *fixture) awaitAnswers(url string, pods ...*harness.Pod) {
 	})
 }
 
+func isNoEndpoints(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "503") && strings.Contains(err.Error(), "no-endpoints")
+}
+
+// awaitNoEndpoints keeps its connection open, since a new one is refused once a call has failed.
 func (f *fixture) awaitNoEndpoints() {
 	f.t.Helper()
+	call := f.caller.HTTP1Caller(serviceURL)
 	harness.Eventually(f.t, func() error {
-		if reply := f.caller.Get(serviceURL); reply.Status != http.StatusServiceUnavailable || reply.Header.Get("Outrigger-Error") != "no-endpoints" {
-			return fmt.Errorf("got %+v", reply)
+		if name, err := call(f.t.Context()); !isNoEndpoints(err) {
+			return fmt.Errorf("got %q: %w", name, err)
 		}
 		return nil
 	})

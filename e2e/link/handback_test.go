@@ -85,6 +85,12 @@ func TestTCPConnectionsAreHandedBackToo(t *testing.T) {
 	backends[1].ServeTCP(tcpPort, nil)
 	service := inTurn(l, "mail", "tcp", tcpPort, backends...)
 	caller.AwaitBackends(service.Addr(), backends...)
+	// A closed port refuses a new link, so there is a hand-back only over one that is already open.
+	listener := backends[2].Listen(fmt.Sprint(":", tcpPort))
+	backends[2].App.StartTCP(listener, nil)
+	_, err := greeting(caller.Dial(backends[2].Addr(tcpPort)))
+	harness.Must(t, err)
+	listener.Close()
 	l.Controller.Kill()
 	drain(t, backends[1])
 

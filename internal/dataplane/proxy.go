@@ -144,6 +144,7 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 			p.inbound.ApplyMaxAge()
 		}
 		p.routes.ApplySelf()
+		p.outbound.Gate().SetEmpty(self.EmptyServices)
 		p.outbound.ReviewWaiting()
 		if self.Terminating {
 			p.drain()
@@ -170,6 +171,7 @@ func (p *Proxy) Expect(addresses []netip.AddrPort) {
 func (p *Proxy) SetConnected(connected bool) {
 	p.apply(func() {
 		p.routes.SetConnected(connected)
+		p.outbound.Gate().SetConnected(connected)
 		p.outbound.ReviewWaiting()
 	})
 }

@@ -50,7 +50,9 @@ type sidecar struct {
 	sink        *sink
 
 	redirects redirectCheck
-	stopping  atomic.Bool
+	// applied is set once the data path has acted on its first configuration.
+	applied  atomic.Bool
+	stopping atomic.Bool
 }
 
 // run serves until ctx ends, and then shuts down gracefully.

@@ -18,6 +18,9 @@ import (
 // redirectRetry is the wait between test connections, while they fail.
 const redirectRetry = 250 * time.Millisecond
 
+// applyWait is well within the second that the kubelet gives a probe.
+const applyWait = 500 * time.Millisecond
+
 // redirectCheck remembers whether a test connection has been redirected.
 type redirectCheck struct {
 	passed  atomic.Bool
@@ -71,7 +74,25 @@ func (s *sidecar) blockers() []string {
 	if s.stopping.Load() {
 		add("shutdown", "the sidecar has been told to stop")
 	}
+	if len(blockers) == 0 {
+		add(admin.ConfigurationBlocker, s.awaitApplied())
+	}
 	return blockers
+}
+
+// awaitApplied waits, the first time, until the data path has worked through what it has been given. The
+// application starts once the sidecar is ready, and its first connection to an empty Service must be refused.
+func (s *sidecar) awaitApplied() (problem string) {
+	if s.applied.Load() {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), applyWait)
+	defer cancel()
+	if _, err := s.proxy.Activity(ctx); err != nil {
+		return "the data path has not applied it yet"
+	}
+	s.applied.Store(true)
+	return ""
 }
 
 func (s *sidecar) certificateProblem() string {

@@ -26,7 +26,7 @@ type attempt struct {
 func (x *Exchange) startAttempt() {
 	hop, why := x.upstream.Next(x)
 	if why.Reason != failure.None {
-		x.Finish(why)
+		x.giveUp(why)
 		return
 	}
 	a := &x.attempt

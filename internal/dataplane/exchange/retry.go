@@ -67,7 +67,7 @@ func (x *Exchange) attemptFailed(why failure.Failure) {
 	case x.policyRetriesFailure(why) && x.takeRetry():
 		x.retryAfterPause(why)
 	default:
-		x.Finish(why)
+		x.giveUp(why)
 	}
 }
 

@@ -41,6 +41,8 @@ type Plan struct {
 	Retry  Retry
 	// AttemptTimeout bounds each attempt's wait for a reply; zero means no bound.
 	AttemptTimeout time.Duration
+	// Reachability may be nil.
+	Reachability Reachability
 }
 
 // Resend says when a request that did no harm is sent again, which needs no retry policy.

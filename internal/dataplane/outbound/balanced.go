@@ -76,6 +76,8 @@ func (b *balanced) forward() {
 	plan := exchange.Plan{
 		Resend: exchange.ResendToAnyBackend,
 		Retry:  exchange.Retry{On: &call.RetryOn, Most: call.Retries, Budget: b.cluster.Balancer},
+
+		Reachability: b.conn.destination,
 	}
 	if b.exchange.Head().Version != message.Opaque {
 		plan.AttemptTimeout = b.target.Route.AttemptTimeout

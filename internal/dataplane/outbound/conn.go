@@ -30,6 +30,8 @@ type conn struct {
 	ownPool *pool.Pool
 	// refusal, if set, is the answer to every request.
 	refusal failure.Reason
+	// used is set once the connection has had an exchange.
+	used bool
 }
 
 // start begins to read a connection that does not have to wait, or not any longer.
@@ -94,6 +96,9 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 func (c *conn) OnBoundLogin() { c.ServeTCP() }
 
 func (c *conn) OnClose() {
+	if !c.used && c.refusal == failure.None {
+		c.server.gate.Doubt(c.Dialed)
+	}
 	c.releaseOwnPool()
 	delete(c.destination.conns, c)
 	c.destination.Closed()
@@ -104,6 +109,7 @@ func (c *conn) NewUpstream() exchange.Upstream { return c.newUpstream(false) }
 func (c *conn) NewSpeculative() downstream.Speculative { return c.newUpstream(true) }
 
 func (c *conn) newUpstream(speculative bool) downstream.Speculative {
+	c.used = true
 	if c.passthrough != "" || c.refusal != failure.None {
 		return (*direct)(c)
 	}

@@ -18,7 +18,7 @@ func (d *direct) Begin(x *exchange.Exchange) {
 		return
 	}
 	x.SetDestination(d.passthrough)
-	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend})
+	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend, Reachability: d.destination})
 }
 
 // Next implements exchange.Upstream.

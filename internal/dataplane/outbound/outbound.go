@@ -16,6 +16,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
 )
 
 // expiryRound is how often idle destinations are looked for.
@@ -29,6 +30,7 @@ type Server struct {
 	table     *route.Table
 	exchanges *exchange.Factory
 	pools     *pool.Set
+	gate      *transparency.Gate
 
 	// destinations and clusters hold what this loop keeps for each entry of the table.
 	destinations map[netip.AddrPort]*destination
@@ -44,6 +46,7 @@ func New(table *route.Table, exchanges *exchange.Factory, pools *pool.Set) *Serv
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: table.Pod, table: table, exchanges: exchanges, pools: pools,
 		destinations: map[netip.AddrPort]*destination{}, clusters: map[*route.Cluster]*cluster{},
 	}
+	s.gate = transparency.NewGate(s.loop, s.observer, (*gateDestinations)(s))
 	table.SetListener((*tableListener)(s))
 	return s
 }
@@ -88,6 +91,7 @@ func (s *Server) expireIdle() {
 func (s *Server) SetDestination(config *mesh.Destination) {
 	if d := s.destinations[config.Address]; d != nil {
 		d.update(config)
+		s.gate.Changed(config.Address)
 	}
 }
 
@@ -114,7 +118,7 @@ func (s *Server) Conns() iter.Seq[*downstream.Conn] {
 // State returns a copy of every destination's state, in order of address.
 func (s *Server) State() (all []report.Destination) {
 	for d := range s.table.Destinations() {
-		all = append(all, d.State(s.completeState))
+		all = append(all, s.stateOf(d))
 	}
 	slices.SortFunc(all, func(a, b report.Destination) int { return a.Address.Compare(b.Address) })
 	return all
@@ -122,7 +126,7 @@ func (s *Server) State() (all []report.Destination) {
 
 // Explain returns the state of one address. If it is new, the control plane is asked about it.
 func (s *Server) Explain(address netip.AddrPort) report.Destination {
-	return s.watch(address).State(s.completeState)
+	return s.stateOf(s.watch(address).Destination)
 }
 
 func (s *Server) completeState(shared *route.Cluster, state *report.Cluster) {

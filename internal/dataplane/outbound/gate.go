@@ -1,0 +1,40 @@
+package outbound
+
+import (
+	"net/netip"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
+)
+
+// Gate returns what has connections to the server's destinations refused while they are down.
+func (s *Server) Gate() *transparency.Gate { return s.gate }
+
+// OnUnreachable implements exchange.Reachability.
+func (d *destination) OnUnreachable(tellClient func()) { d.server.gate.Failed(d.Address, tellClient) }
+
+// stateOf is a destination's state, with the gate's verdict.
+func (s *Server) stateOf(d *route.Destination) report.Destination {
+	state := d.State(s.completeState)
+	state.Refusal = s.gate.Refusal(d.Address)
+	return state
+}
+
+// gateDestinations is a server as the transparency.Destinations of its gate.
+type gateDestinations Server
+
+func (s *gateDestinations) Target(address netip.AddrPort) (transparency.Target, bool) {
+	d := s.destinations[address]
+	if d == nil || s.pod.Self == nil || d.Config == nil && s.pod.Connected {
+		return transparency.Target{}, false
+	}
+	return transparency.Target{
+		Name: d.Name(), Service: d.Owned() && d.Config.Kind == mesh.Service, Backends: d.Backends(), Exempt: d.AnswersWithoutBackends(),
+	}, true
+}
+
+func (s *gateDestinations) Keep(address netip.AddrPort) {
+	(*Server)(s).watch(address).IdleSince = s.loop.Now()
+}

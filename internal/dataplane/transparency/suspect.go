@@ -1,0 +1,190 @@
+package transparency
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+)
+
+const (
+	// maxSuspects bounds the destinations that are probed. Connections to any further one are accepted and then reset.
+	maxSuspects = 128
+	// maxProbed is the most endpoints that a Service may have and still be probed. Every caller probes each of them.
+	maxProbed = 16
+	// probeTimeout lets the kernel send a lost SYN twice more.
+	probeTimeout = 3500 * time.Millisecond
+	// verdictWait is the longest that the report of a failure waits for the probe.
+	verdictWait = 250 * time.Millisecond
+)
+
+type suspectState uint8
+
+const (
+	// checking waits for the first probes.
+	checking suspectState = iota
+	// down is refused, and probed in each round.
+	down
+	// up was found to work. It is remembered for one round, so that a stream of reports costs few probes.
+	up
+)
+
+// A suspect is a destination that may be down.
+type suspect struct {
+	address netip.AddrPort
+	name    string
+	state   suspectState
+	// since is when the state began, and cause why it is down.
+	since time.Time
+	cause string
+	// waiting is called when the verdict is in, or timer fires.
+	waiting []func()
+	timer   loop.Timer
+}
+
+// Doubt reports that a connection to an address closed without having tried it, as a port check does.
+func (g *Gate) Doubt(address netip.AddrPort) {
+	if g.suspects[address] == nil {
+		g.Failed(address, func() {})
+	}
+}
+
+// Failed reports that a call to an address found no backend to connect to. One failure proves little, so the
+// gate probes. It calls tellClient, before it returns or later, once the client's next attempt would meet the verdict.
+func (g *Gate) Failed(address netip.AddrPort, tellClient func()) {
+	s := g.suspects[address]
+	switch {
+	case !g.families.Has(address.Addr()), s == nil && len(g.suspects) >= maxSuspects:
+		tellClient()
+	case s == nil || s.state == up:
+		s = &suspect{address: address, since: g.loop.Now(), waiting: []func(){tellClient}}
+		g.suspects[address] = s
+		g.loop.After(&s.timer, verdictWait, s.release)
+		g.schedule()
+		g.check(s)
+	case s.timer.Pending():
+		s.waiting = append(s.waiting, tellClient)
+	default:
+		tellClient()
+	}
+}
+
+func (s *suspect) release() {
+	s.timer.Stop()
+	waiting := s.waiting
+	s.waiting = nil
+	for _, tellClient := range waiting {
+		tellClient()
+	}
+}
+
+// backendsToProbe returns false if the destination is not to be refused, whatever the state of its backends.
+func (g *Gate) backendsToProbe(s *suspect) ([]netip.AddrPort, bool) {
+	target, known := g.destinations.Target(s.address)
+	s.name = target.Name
+	return target.Backends, known && !target.Exempt && len(target.Backends) <= maxProbed && (!target.Service || !g.stale())
+}
+
+// check gives the first verdict. It probes one backend before the others, since that one usually settles it.
+func (g *Gate) check(s *suspect) {
+	backends, refusable := g.backendsToProbe(s)
+	switch {
+	case !refusable:
+		g.markUp(s)
+	case len(backends) == 0:
+		g.markDown(s, noEndpoints)
+	default:
+		g.probeAll(s, backends[:1], func() {
+			g.probeAll(s, backends[1:], func() { g.markDown(s, s.cause) })
+		})
+	}
+}
+
+// revisit is a suspect's part of a round.
+func (g *Gate) revisit(s *suspect) {
+	switch s.state {
+	case up:
+		g.forget(s)
+	case down:
+		g.destinations.Keep(s.address)
+		g.probeForRecovery(s)
+	case checking:
+	}
+}
+
+// probeForRecovery does not wait for the last round's probes, which a silent backend keeps open for longer than a round.
+func (g *Gate) probeForRecovery(s *suspect) {
+	backends, refusable := g.backendsToProbe(s)
+	switch {
+	case !refusable:
+		g.markUp(s)
+	case len(backends) == 0:
+		s.cause = noEndpoints
+	default:
+		g.probeAll(s, backends, func() {})
+	}
+}
+
+// probeAll marks s as up as soon as one of backends answers. If none does, it calls allDown.
+func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func()) {
+	if len(backends) == 0 {
+		allDown()
+		return
+	}
+	pending := len(backends)
+	for _, backend := range backends {
+		done := func(err error) {
+			if g.suspects[s.address] != s || s.state == up {
+				return
+			}
+			if !showsDown(err) {
+				g.markUp(s)
+				return
+			}
+			s.cause = fmt.Sprintf("connect to %s: %v", backend, err)
+			pending--
+			if pending == 0 {
+				allDown()
+			}
+		}
+		if err := g.loop.Probe(loop.Source{}, backend, probeTimeout, done); err != nil {
+			done(err)
+		}
+	}
+}
+
+// showsDown tells what the network answered from the sidecar's own trouble, such as a lack of descriptors.
+func showsDown(err error) bool {
+	return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, unix.ENETUNREACH) ||
+		errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EACCES) // IPv6's "administratively prohibited"
+}
+
+func (g *Gate) markDown(s *suspect, cause string) {
+	s.state, s.since, s.cause = down, g.loop.Now(), cause
+	g.review(s.address)
+	g.event(s, fmt.Sprintf("new connections to %s are refused: %s", s.address, cause))
+	s.release()
+}
+
+func (g *Gate) markUp(s *suspect) {
+	if s.state == down {
+		g.event(s, fmt.Sprintf("new connections to %s are accepted again", s.address))
+	}
+	s.state, s.since = up, g.loop.Now()
+	g.review(s.address)
+	s.release()
+}
+
+func (g *Gate) forget(s *suspect) {
+	delete(g.suspects, s.address)
+	g.review(s.address)
+}
+
+func (g *Gate) event(s *suspect, message string) {
+	g.observer.Event(report.Event{Time: g.loop.Now(), Kind: report.EventBackend, Destination: s.name, Message: message})
+}
