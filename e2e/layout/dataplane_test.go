@@ -13,7 +13,9 @@ const dataplane = "internal/dataplane"
 // top package, which assembles them, may import all. Pod and route hold what belongs to no one loop.
 var directlyBelow = map[string][]string{
 	"loop":         nil,
-	"pod":          nil,
+	"shed":         nil,
+	"hedge":        nil,
+	"pod":          {"shed"},
 	"orca":         nil,
 	"codec":        {"loop"},
 	"handshake":    {"codec"},
@@ -21,7 +23,7 @@ var directlyBelow = map[string][]string{
 	"pool":         {"handshake", "transparency"},
 	"exchange":     {"pool", "pod"},
 	"downstream":   {"exchange"},
-	"route":        {"pod"},
+	"route":        {"pod", "hedge"},
 	"inbound":      {"downstream"},
 	"outbound":     {"downstream", "route", "orca"},
 }
