@@ -107,19 +107,19 @@ func (c *Conn) ServeHTTP1() {
 // ServeHTTP2 reads HTTP/2 requests.
 func (c *Conn) ServeHTTP2() {
 	c.StopSniffing()
-	c.serveFrames(h2.Standard())
+	c.serveFrames(h2.Standard(), h2.Offer{})
 }
 
 // ServeLink reads requests from a sidecar that has proved the given identity.
-func (c *Conn) ServeLink(identity string) {
+func (c *Conn) ServeLink(identity string, offer h2.Offer) {
 	c.Identity, c.linked, c.retiring = identity, true, false
 	c.factory.Observer.Connection(c.direction, report.ClientConnection, -1)
 	c.factory.Observer.Connection(c.direction, report.LinkConnection, +1)
-	c.serveFrames(&link.Dialect{})
+	c.serveFrames(&link.Dialect{}, offer)
 }
 
-func (c *Conn) serveFrames(dialect h2.Dialect) {
-	c.http2 = h2.Serve(c.Socket, dialect, (*codecServer)(c), h2.Owner{Limited: func(flood bool) {
+func (c *Conn) serveFrames(dialect h2.Dialect, offer h2.Offer) {
+	c.http2 = h2.Serve(c.Socket, dialect, (*codecServer)(c), h2.Owner{Offer: offer, Limited: func(flood bool) {
 		if flood {
 			c.factory.Observer.Limit(report.LimitFlood)
 		} else {

@@ -98,6 +98,9 @@ func (c *conn) applicationKey() pool.Key {
 func (c *conn) OnClose() {
 	c.maxAge.Stop()
 	delete(c.server.conns, c)
+	if c.Linked() {
+		c.server.links--
+	}
 	if c.Linked() && c.chain != nil { // not the pod's link to itself
 		c.server.peers.countLinks(c.Peer.Addr(), -1)
 	}

@@ -31,13 +31,16 @@ type Server struct {
 	peers linkedPeers
 	// handshakes counts those that are under way.
 	handshakes int
+	links      int
+	// instance tells this run of the sidecar from an earlier one.
+	instance uint32
 }
 
 // New returns a server that has no connections yet.
 func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls handshake.TLS) *Server {
 	return &Server{
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
-		conns: map[*conn]struct{}{}, peers: linkedPeers{},
+		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: linkedPeers{},
 	}
 }
 
@@ -60,7 +63,7 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 
 // AcceptOwn serves the link over which the pod calls itself.
 func (s *Server) AcceptOwn(socket *loop.Socket, key pool.Key) {
-	s.newConn(socket, netip.AddrPortFrom(key.Address.Addr(), 0), key.Address).ServeLink(key.Identity)
+	s.newConn(socket, netip.AddrPortFrom(key.Address.Addr(), 0), key.Address).serveLink(key.Identity)
 }
 
 // Conns walks the open connections.

@@ -48,6 +48,6 @@ func (c *conn) onHandshake(state tls.ConnectionState, err error) {
 		c.chain = state.PeerCertificates
 		s.peers.countLinks(c.Peer.Addr(), +1)
 		c.setMaxAge()
-		c.ServeLink(identity)
+		c.serveLink(identity)
 	}
 }

@@ -29,5 +29,9 @@ func (m *Memory) HasRoomForRequest(size int64) bool {
 	return m.Requests <= m.Budget/requestsShare
 }
 
+// MaxLinks returns how many links each direction may have, before backends get only those that they need.
+// A link that has carried large records holds up to 64 KiB, so they take at most a quarter of the budget.
+func (m *Memory) MaxLinks() int { return int(m.Budget / (256 << 10)) }
+
 // HasRoomForReplays reports whether more of a body may be kept.
 func (m *Memory) HasRoomForReplays() bool { return m.Replays <= m.Budget/replaysShare }

@@ -36,6 +36,10 @@ type Owner struct {
 	Closed func(why failure.Failure)
 	// Limited is called when the peer has gone over the stream limit, or is flooding.
 	Limited func(flood bool)
+	// Pong is called when the peer has answered Ping.
+	Pong func()
+	// Offer is what a server tells its client, on a link.
+	Offer Offer
 }
 
 // Conn is one HTTP/2 connection.
@@ -61,6 +65,7 @@ type Conn struct {
 	unacknowledged int
 	peerWindow     int64
 	peerMaxStreams int
+	peerOffer      Offer
 
 	closures  closureLog
 	block     headerBlock
@@ -93,7 +98,7 @@ func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 func Serve(socket *loop.Socket, dialect Dialect, server message.Server, owner Owner) *Conn {
 	c := newConn(socket, dialect, owner)
 	c.server, c.prefaceLeft = server, Preface
-	c.writeFirstSettings(appendSetting(nil, settingMaxStreams, MaxStreams))
+	c.writeFirstSettings(owner.Offer.appendTo(appendSetting(nil, settingMaxStreams, MaxStreams)))
 	c.startHeadTimer()
 	return c
 }

@@ -82,7 +82,8 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 		fragment = b.bytes
 	}
 	if !last {
-		if !c.headTimer.Pending() {
+		// On a link the rest may be held up by a partition, which its other streams must outlast.
+		if c.link == nil && !c.headTimer.Pending() {
 			c.startHeadTimer()
 		}
 		return nil

@@ -230,6 +230,10 @@ func (c *Conn) receiveSettings(f *frame) *connError {
 			if window > maxWindow {
 				return &connError{codeFlowControl, "the initial window is too large"}
 			}
+		case settingInstance:
+			c.peerOffer.Instance = value
+		case settingRoom:
+			c.peerOffer.Room = Room(value)
 		case settingMaxFrameSize:
 			if value < maxFrameSize || value >= 1<<24 {
 				return protocolError("MAX_FRAME_SIZE is out of range")
@@ -276,6 +280,8 @@ func (c *Conn) receivePing(f *frame) *connError {
 		return c.countControlFrame()
 	case string(f.payload) == pingGoAway && c.goAway.Pending():
 		c.StopAccepting()
+	case string(f.payload) == pingLiveness && c.owner.Pong != nil:
+		c.owner.Pong()
 	}
 	return nil
 }
