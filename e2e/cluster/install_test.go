@@ -135,6 +135,7 @@ func TestOnlyPodsThatOptedInWaitForTheControllerAndAColdClusterRecovers(t *testi
 	meshed.create(strict(meshed.server("web")), service("web"), meshed.server("client"))
 	meshed.ready("web")
 	before := meshed.ready("client")
+	meshed.reaches(before, gets("web:80", 10), "web")
 
 	// Even a label on the namespaces that the controller needs must not make them wait for it.
 	run(t, "kubectl", "label", "namespace", control.name, kubeSystem.name, injectLabel+"=enabled")
@@ -170,9 +171,11 @@ func TestOnlyPodsThatOptedInWaitForTheControllerAndAColdClusterRecovers(t *testi
 			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
 		}
 	}
-	meshed.awaitPod("client", "to get a new sandbox", func(pod *corev1.Pod) bool {
-		return pod.Status.PodIP != "" && pod.Status.PodIP != before.Status.PodIP && !isReady(pod)
+	// Both sidecars start from their volumes. The backend is strict and has a new address, which only kube-proxy knows.
+	after := meshed.awaitPod("client", "to be ready in a new sandbox", func(pod *corev1.Pod) bool {
+		return pod.Status.PodIP != "" && pod.Status.PodIP != before.Status.PodIP && isReady(pod) && status(t, pod, "app").RestartCount > 0
 	})
+	meshed.reaches(after, gets("web:80", 10), "web")
 	control.kubectl("scale", "deployment", controllers, "--replicas=2")
 	control.rolledOut(controllers)
 	meshed.reaches(meshed.ready("client"), gets("web:80", 10), "web")
