@@ -60,6 +60,8 @@ type Cluster struct {
 	Panicking  bool      `json:"panicking"`
 	Queued     int       `json:"queued"`
 	Settings   []Setting `json:"settings"`
+	// HedgeDelaySeconds is absent while no request would be hedged.
+	HedgeDelaySeconds float64 `json:"hedgeDelaySeconds,omitempty"`
 	// Backends is in the order of the circle.
 	Backends []Backend `json:"backends"`
 }

@@ -59,6 +59,9 @@ type Attempt struct {
 	Error   string         `json:"error,omitempty"`
 	Detail  string         `json:"detail,omitempty"`
 	// HandedBack is set if the backend returned the request unprocessed.
-	HandedBack bool    `json:"handedBack,omitempty"`
-	Seconds    float64 `json:"seconds"`
+	HandedBack bool `json:"handedBack,omitempty"`
+	// Hedge is set if the attempt was made beside another. Lost is set on whichever of the two failed or was cancelled first.
+	Hedge   bool    `json:"hedge,omitempty"`
+	Lost    bool    `json:"lost,omitempty"`
+	Seconds float64 `json:"seconds"`
 }

@@ -24,12 +24,27 @@ type Status struct {
 	ControlPlane ControlPlane `json:"controlPlane"`
 	Certs        Certs        `json:"certs"`
 
+	// Shed is absent unless the pod has shed: auto.
+	Shed *Shed `json:"shed,omitempty"`
+
 	// Findings is what is wrong now, the worst first.
 	Findings     []Finding `json:"findings"`
 	Traffic      []Traffic `json:"traffic"`
 	Destinations []Summary `json:"destinations"`
 	// Events is the latest first.
 	Events []Event `json:"events"`
+}
+
+// Shed is the state of load shedding.
+type Shed struct {
+	// Limits holds the ports that are overloaded now.
+	Limits []ShedLimit `json:"limits"`
+}
+
+// ShedLimit is the backlog beyond which a port's requests are shed.
+type ShedLimit struct {
+	Port  uint16 `json:"port"`
+	Limit int    `json:"limit"`
 }
 
 // Pod is what the sidecar knows of its own pod.
@@ -169,7 +184,10 @@ type Traffic struct {
 	// Requests and Failed count since the destination was first called. A TCP connection is one request.
 	Requests uint64 `json:"requests"`
 	Failed   uint64 `json:"failed"`
-	Recent   Recent `json:"recent"`
+	// Hedges counts the attempts that were made beside a slow one, and HedgesWon those that took its place.
+	Hedges    uint64 `json:"hedges,omitempty"`
+	HedgesWon uint64 `json:"hedgesWon,omitempty"`
+	Recent    Recent `json:"recent"`
 	// Failures holds the sidecar's own errors by reason, the latest first.
 	Failures []Failure `json:"failures,omitempty"`
 }

@@ -35,6 +35,8 @@ type Failure struct {
 	Oversize bool
 	// Stalled marks a backend that was passed over because it seemed cut off. It may yet be alive.
 	Stalled bool
+	// Refusable marks a Shed request whose caller had said that it has another backend for it.
+	Refusable bool
 	// Load is the receiver's number of requests in flight, if Progress is HandedBack.
 	Load int32
 }

@@ -31,6 +31,7 @@ const (
 	BadReply
 	Internal
 	ControllerUnreachable
+	Shed
 	reasonCount
 )
 
@@ -67,6 +68,7 @@ var reasons = [reasonCount]struct {
 	Internal:        {"internal", Mesh, 500, grpcInternal, "the sidecar hit a bug; its log has the details"},
 
 	ControllerUnreachable: {"controller-unreachable", Mesh, 503, grpcUnavailable, "the address is inside the cluster, the controller cannot be asked what owns it, and this pod is strict"},
+	Shed:                  {"shed", Backend, 503, grpcUnavailable, "the backend's application is overloaded, and its sidecar turned the request away unprocessed"},
 }
 
 // Reasons lists every reason but None.

@@ -95,9 +95,6 @@ func parseRetryOn(text string) (RetryOn, error) {
 			return RetryOn{}, fmt.Errorf("%q is not an outcome: %w", item, err)
 		}
 	}
-	if on.NonIdempotent && !on.ServerError && !on.Reset && on.GRPCCodes == 0 && on.Statuses == nil {
-		return RetryOn{}, errors.New(`name an outcome as well, as in "5xx,non-idempotent"`)
-	}
 	slices.Sort(on.Statuses)
 	on.Statuses = slices.Compact(on.Statuses)
 	return on, nil

@@ -47,9 +47,15 @@ type Call struct {
 	Timeout     time.Duration
 	RetryOn     RetryOn
 	Retries     int
+	Hedge       Hedge
 	MaxInFlight int
 	// TrafficShare is the share of connections, from 0 to 1, that are balanced per request.
 	TrafficShare float64
+}
+
+// StrictHash reports whether a key keeps to its backend whatever that backend's load.
+func (c *Call) StrictHash() bool {
+	return c.Balancing.Algorithm == lb.Hash && c.Balancing.HashLoadFactor == 0
 }
 
 // HashSource is the part of a request that is hashed.

@@ -30,7 +30,7 @@ func (p Problem) String() string { return p.Message }
 
 // Validate returns the mistakes in one object's annotations, ordered by key. Other people's are ignored.
 func Validate(scope Scope, annotations Annotations) []Problem {
-	return problemsOf(annotations, func(key, value string) string { return annotationProblem(scope, key, value) })
+	return problemsOf(annotations, func(key, value string) string { return annotationProblem(scope, key, value, annotations) })
 }
 
 // ValidateLabels returns the mistakes in one object's labels, ordered by key. Other people's are ignored.
@@ -60,7 +60,7 @@ func problemsOf(all map[string]string, check func(key, value string) string) []P
 	return problems
 }
 
-func annotationProblem(scope Scope, key, value string) string {
+func annotationProblem(scope Scope, key, value string, all Annotations) string {
 	name, ours := nameOf(key)
 	d, known := Lookup(key)
 	switch {
@@ -79,7 +79,11 @@ func annotationProblem(scope Scope, key, value string) string {
 	case scope == OnService && d.Group != CallGroup:
 		return key + " has no effect on a Service: put it on the pod template or the namespace"
 	}
-	if err := d.set(&values{}, value); err != nil {
+	var parsed values
+	if err := d.set(&parsed, value); err != nil {
+		return badValue(key, value, err)
+	}
+	if err := checkRetryOn(&parsed.RetryOn, all); err != nil {
 		return badValue(key, value, err)
 	}
 	return ""

@@ -50,16 +50,19 @@ type Limit string
 
 // The limits.
 const (
-	LimitHeadSize    Limit = "head-size"
-	LimitHeadTime    Limit = "head-time"
-	LimitStreams     Limit = "streams"
-	LimitFlood       Limit = "http2-flood"
-	LimitBuffers     Limit = "buffered-bytes"
-	LimitRequests    Limit = "open-requests"
-	LimitDescriptors Limit = "descriptors"
-	LimitHandshakes  Limit = "handshakes"
-	LimitInFlight    Limit = "max-in-flight"
-	LimitRetryBudget Limit = "retry-budget"
+	LimitHeadSize      Limit = "head-size"
+	LimitHeadTime      Limit = "head-time"
+	LimitStreams       Limit = "streams"
+	LimitFlood         Limit = "http2-flood"
+	LimitBuffers       Limit = "buffered-bytes"
+	LimitRequests      Limit = "open-requests"
+	LimitDescriptors   Limit = "descriptors"
+	LimitHandshakes    Limit = "handshakes"
+	LimitInFlight      Limit = "max-in-flight"
+	LimitRetryBudget   Limit = "retry-budget"
+	LimitShed          Limit = "shed"
+	LimitHedgeBudget   Limit = "hedge-budget"
+	LimitHedgeQueueing Limit = "hedge-queueing"
 )
 
 // The Destination of outbound connections that are passed through untouched.
@@ -106,6 +109,8 @@ type Attempt struct {
 	Duration time.Duration
 	Status   int
 	Failure  failure.Failure
+	// Hedge marks an attempt that was made beside another. Lost marks the one of the two that ended first.
+	Hedge, Lost bool
 }
 
 // EventKind classifies events.

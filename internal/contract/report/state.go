@@ -17,8 +17,17 @@ type State struct {
 	Activity     Activity
 	Destinations []Destination
 	Transparency Transparency
+	// Shed is set under shed: auto, and ShedLimits then holds the ports that are overloaded.
+	Shed       bool
+	ShedLimits []ShedLimit
 	// BufferedBytes is the use of the budget for buffered bytes, and BufferBudget its size.
 	BufferedBytes, BufferBudget int64
+}
+
+// ShedLimit is the backlog beyond which a port's requests are shed.
+type ShedLimit struct {
+	Port  uint16
+	Limit int
 }
 
 // Activity is what a shutdown has to wait for.
@@ -61,6 +70,8 @@ type Cluster struct {
 	// Backends is in the order of Balancer.Backends.
 	Backends []Backend
 	Queued   int
+	// HedgeDelay is zero while no request would be hedged.
+	HedgeDelay time.Duration
 }
 
 // Backend is what the data path knows of an endpoint, beyond what the balancer does.

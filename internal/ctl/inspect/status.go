@@ -38,6 +38,7 @@ func Status() *cobra.Command {
 			s.overview(status)
 			s.findings(status.Findings)
 			s.traffic(status)
+			s.hedges(status)
 			s.events(status)
 			return s.print(cmd.OutOrStdout())
 		},
@@ -68,6 +69,9 @@ func (s *printer) overview(status api.Status) {
 	s.row("Sidecar", fmt.Sprintf("%s, version %s, up %s", readiness(status), status.Version, formatAge(status.Now.Sub(status.Started))))
 	if status.SourceAddress != "" {
 		s.row("Source address", status.SourceAddress)
+	}
+	if status.Shed != nil {
+		s.row("Shedding", describeShed(status.Shed))
 	}
 	s.row("Certificate", describeCertificate(status.Certs, status.Now))
 	c, connection := status.ControlPlane, "connected to"

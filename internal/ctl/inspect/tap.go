@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 )
 
 // maxRecordBytes is far above what a sidecar sends, even with every byte escaped.
@@ -109,7 +110,14 @@ func (s *printer) record(r api.Record) {
 		if a.HandedBack {
 			result = "handed back, " + result
 		}
-		s.line(fmt.Sprintf("    attempt %d to %s: %s after %s", i+1, attemptTarget(a), result, latency(a.Seconds)))
+		if a.Lost && a.Error == failure.ClientGone.String() {
+			result = "cancelled"
+		}
+		s.line(fmt.Sprintf("    %s to %s: %s after %s", attemptName(i, a), attemptTarget(a), result, latency(a.Seconds)))
+	}
+	if n := len(r.Attempts); n > 0 && r.Attempts[n-1].Hedge {
+		last := r.Attempts[n-1]
+		s.line(fmt.Sprintf("    hedge to %s: %s after %s", attemptTarget(last), cmp.Or(last.Error, statusText(last.Status)), latency(last.Seconds)))
 	}
 	if r.Error != "" {
 		s.line("    " + strings.TrimSpace(fmt.Sprintf("outrigger-error: %s (%s) %s", r.Error, r.Side, r.Detail)))
@@ -117,6 +125,13 @@ func (s *printer) record(r api.Record) {
 	for _, header := range r.Headers {
 		s.line("    " + header.Name + ": " + header.Value)
 	}
+}
+
+func attemptName(index int, a api.Attempt) string {
+	if a.Hedge {
+		return "hedge"
+	}
+	return fmt.Sprint("attempt ", index+1)
 }
 
 func statusText(status int) string {

@@ -28,6 +28,7 @@ var advice = map[failure.Reason]string{
 	failure.Refused:               "The backend is at its stream limit or closing its connections, and so were the others tried. Read its log.",
 	failure.BackendReset:          "The application crashed or closed the connection mid-request. Read its log. `retry-on: reset` repeats idempotent requests.",
 	failure.BadReply:              "Fix the backend. If the port does not carry HTTP, set its `appProtocol` to `tcp`.",
+	failure.Shed:                  "The Service gets more calls than it can serve, and no other backend had room. Add replicas, or find what made the application slower.",
 	failure.Internal:              "Report it as a bug, with the sidecar's log.",
 }
 

@@ -144,6 +144,8 @@ func (e *explanation) proxied(d report.Destination) {
 			e.candidates(c, d.Clusters[i].Config)
 		}
 		e.inForce(c, "max-in-flight", "timeout", "retry-on", "health-check")
+		e.hedging(c, d.Clusters[i].Config)
+		e.shedding(c)
 		e.security(c, d.Clusters[i].Config)
 	}
 	e.Verdict = e.proxiedVerdict(d)

@@ -128,7 +128,7 @@ func (s *server) ownStatus(state report.State) api.Status {
 		Version: s.Version, Now: now, Started: s.Started, Pod: viewPod(s.Pod, state.Self),
 		Ready: len(blockers) == 0, Blockers: append([]string{}, blockers...), Draining: state.Activity.Draining,
 		ControlPlane: s.ControlPlane(), Certs: s.Certs(), SourceAddress: sourceAddress(state),
-		Traffic: s.Traffic(now), Destinations: []api.Summary{},
+		Shed: viewShed(state), Traffic: s.Traffic(now), Destinations: []api.Summary{},
 	}
 }
 

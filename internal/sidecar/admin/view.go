@@ -79,7 +79,7 @@ func viewDestination(d report.Destination) api.Destination {
 func viewCluster(c report.Cluster) api.Cluster {
 	view := api.Cluster{
 		Name: c.Config.Name, WindowSize: c.Balancer.WindowSize, Subsetting: subsettingNames[c.Balancer.Subsetting],
-		Panicking: c.Balancer.Panicking, Queued: c.Queued, Settings: viewSettings(c.Settings),
+		Panicking: c.Balancer.Panicking, Queued: c.Queued, Settings: viewSettings(c.Settings), HedgeDelaySeconds: c.HedgeDelay.Seconds(),
 		Backends: make([]api.Backend, len(c.Backends)),
 	}
 	for i, b := range c.Backends {

@@ -47,6 +47,8 @@ var (
 		"Further attempts at requests that a backend may have processed.")
 	resends = define("resends_total", counterKind, "destination",
 		"Further attempts at requests that no backend had processed.")
+	hedges = define("hedges_total", counterKind, "destination outcome",
+		"Attempts made beside one that had no reply yet. They won if they took its place, and lost if they failed or were cancelled.")
 	handBacks = define("hand_backs_total", counterKind, "direction destination reason",
 		"Attempts returned unprocessed: by a backend to this pod (outbound), or by this pod (inbound).")
 	ejections = define("ejections_total", counterKind, "destination",
@@ -60,6 +62,10 @@ var (
 		"1 while so few backends are usable that health verdicts are ignored.")
 	queued = define("queued_requests", gaugeKind, "destination xds_cluster",
 		"Requests waiting under max-in-flight.")
+	hedgeDelay = define("hedge_delay_seconds", gaugeKind, "destination xds_cluster",
+		"How long a request waits for a reply before it is hedged. Absent while none would be.")
+	shedLimit = define("shed_limit", gaugeKind, "port",
+		"The backlog beyond which requests to one of the pod's ports are shed. Absent unless the port is overloaded.")
 	inFlight = define("requests_in_flight", gaugeKind, "direction",
 		"Open HTTP requests.")
 
@@ -119,8 +125,8 @@ var (
 // catalog is every metric, in the order of the manual.
 var catalog = []*metric{
 	requests, requestErrors, requestDuration, sidecarDuration, backendDuration, requestBytes, replyBytes,
-	retries, resends, handBacks, ejections,
-	backends, windowSize, panicking, queued, inFlight,
+	retries, resends, hedges, handBacks, ejections,
+	backends, windowSize, panicking, queued, hedgeDelay, shedLimit, inFlight,
 	openConnections, openedConnections, handshakes, limitHits, bufferedBytes, bufferBudget,
 	certificateExpiry, renewalFailing, renewals, rootExpiry,
 	configConnected, configAge, configUpdated, configUpdates, configStreams, configStalls,

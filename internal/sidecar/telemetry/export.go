@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -134,6 +135,8 @@ func (out output) series(s *series) {
 	if s.direction == report.Outbound {
 		out.put(retries, float64(c.retries), s.name)
 		out.put(resends, float64(c.resends), s.name)
+		out.putNonZero(hedges, c.hedgesWon, s.name, "won")
+		out.putNonZero(hedges, c.hedgesLost, s.name, "lost")
 		out.put(ejections, float64(c.ejected), s.name)
 	}
 }
@@ -193,6 +196,9 @@ func (out output) state(s *report.State) {
 	out.put(inFlight, float64(s.Activity.OutboundRequests), string(report.Outbound))
 	out.put(bufferedBytes, float64(s.BufferedBytes))
 	out.put(bufferBudget, float64(s.BufferBudget))
+	for _, port := range s.ShedLimits {
+		out.put(shedLimit, float64(port.Limit), strconv.Itoa(int(port.Port)))
+	}
 	if s.Self != nil {
 		for _, service := range slices.Compact(slices.Sorted(slices.Values(s.Self.Services))) {
 			out.put(serviceInfo, 1, service)
@@ -224,6 +230,9 @@ func (out output) cluster(destination string, c report.Cluster) {
 	out.put(windowSize, float64(c.Balancer.WindowSize), destination, c.Config.Name)
 	out.put(panicking, oneIf(c.Balancer.Panicking), destination, c.Config.Name)
 	out.put(queued, float64(c.Queued), destination, c.Config.Name)
+	if c.HedgeDelay > 0 {
+		out.put(hedgeDelay, c.HedgeDelay.Seconds(), destination, c.Config.Name)
+	}
 }
 
 func oneIf(condition bool) float64 {

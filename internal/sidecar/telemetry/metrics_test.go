@@ -112,6 +112,22 @@ func TestFurtherAttemptsAreToldApart(t *testing.T) {
 		`retries_total{destination="shop/cart:80"} 1`)
 }
 
+func TestAHedgeIsNeitherARetryNorAResend(t *testing.T) {
+	m, cancelled := NewRecorder(), failure.Failure{Reason: failure.ClientGone, Progress: failure.Sent}
+	for _, attempts := range [][]report.Attempt{
+		{{Lost: true, Failure: cancelled}, {Hedge: true, Status: 200}},
+		{{Hedge: true, Lost: true, Failure: cancelled}, {Status: 200}},
+		{{Hedge: true, Lost: true, Failure: failure.Failure{Reason: failure.ConnectFailed}}, {Status: 200}},
+	} {
+		m.Request(request(func(r *report.Request) { r.Attempts = attempts }))
+	}
+	expectSeries(t, scrape(t, m, Sample{}),
+		`hedges_total{destination="shop/cart:80",outcome="won"} 1`,
+		`hedges_total{destination="shop/cart:80",outcome="lost"} 2`,
+		`resends_total{destination="shop/cart:80"} 0`,
+		`retries_total{destination="shop/cart:80"} 0`)
+}
+
 func TestARequestThatThisPodHandsBackIsNeitherLoadNorAnError(t *testing.T) {
 	m := NewRecorder()
 	m.Request(request(func(r *report.Request) {
@@ -185,22 +201,26 @@ func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 	m := NewRecorder()
 	m.Request(request(func(r *report.Request) {
 		r.Failure = failure.Failure{Reason: failure.Draining, Progress: failure.HandedBack}
-		r.Attempts[0].Failure = r.Failure
+		r.Attempts[0].Failure, r.Attempts[0].Hedge = r.Failure, true
 	}))
 	m.Limit(report.LimitBuffers)
 	m.Event(report.Event{Kind: report.EventEjection, Destination: "shop/cart:80"})
 	service := report.Destination{
 		Config: &mesh.Destination{Kind: mesh.Service, Name: "shop/cart:80"},
 		Clusters: []report.Cluster{{
-			Config:   &mesh.Cluster{Name: "cart\xff"},
-			Balancer: lb.Status{WindowSize: 1, Backends: []lb.BackendStatus{{State: lb.StateActive}, {State: lb.StateEjected}}},
+			Config:     &mesh.Cluster{Name: "cart\xff"},
+			HedgeDelay: time.Second,
+			Balancer:   lb.Status{WindowSize: 1, Backends: []lb.BackendStatus{{State: lb.StateActive}, {State: lb.StateEjected}}},
 		}},
 	}
 	byNodePort := service
 	byNodePort.Address = netip.MustParseAddrPort("10.0.0.1:30080")
 	scraped := scrape(t, m, Sample{
 		Certs: api.Certs{Source: "controller", Roots: []api.Certificate{{NotAfter: epoch}}},
-		State: &report.State{Self: &mesh.Self{Services: []string{"shop/web"}}, Destinations: []report.Destination{service, byNodePort}},
+		State: &report.State{
+			Self: &mesh.Self{Services: []string{"shop/web"}}, Destinations: []report.Destination{service, byNodePort},
+			ShedLimits: []report.ShedLimit{{Port: 8080, Limit: 40}},
+		},
 	})
 	for _, metric := range catalog {
 		if !strings.Contains(scraped, fmt.Sprintf("# TYPE %s %s\n", metric.name, metric.kind)) {

@@ -8,10 +8,10 @@ import (
 
 // Failed reports whether a call ended in an error of the sidecar's or a server error of the
 // application's. A client that hangs up does not count. Nor does a request that this pod handed back,
-// unless it did so because its application is not listening.
+// unless it did so because its application is not listening or is overloaded.
 func Failed(r *report.Request) bool {
 	if isHandedBack(r) {
-		return r.Failure.Reason == failure.NotListening
+		return r.Failure.Reason == failure.NotListening || r.Failure.Reason == failure.Shed
 	}
 	if r.Failure.Reason != failure.None {
 		return r.Failure.Reason != failure.ClientGone
@@ -26,7 +26,7 @@ func Failed(r *report.Request) bool {
 // not-allowed, come back the same way, and are no hand-backs.
 func IsHandBack(f failure.Failure) bool {
 	switch f.Reason {
-	case failure.Busy, failure.Draining, failure.NotListening, failure.WrongPod:
+	case failure.Busy, failure.Draining, failure.NotListening, failure.WrongPod, failure.Shed:
 		return f.Progress == failure.HandedBack
 	}
 	return false

@@ -35,7 +35,7 @@ func newRecord(r *report.Request) api.Record {
 	for _, a := range r.Attempts {
 		attempt := api.Attempt{
 			Status: a.Status, Error: a.Failure.Reason.String(), Detail: clip(a.Failure.Detail), Seconds: a.Duration.Seconds(),
-			HandedBack: IsHandBack(a.Failure),
+			HandedBack: IsHandBack(a.Failure), Hedge: a.Hedge, Lost: a.Lost,
 		}
 		if e := a.Endpoint; e != nil {
 			attempt.Address, attempt.Pod, attempt.Node, attempt.MTLS = e.Address, e.Pod, e.Node, e.Identity != ""

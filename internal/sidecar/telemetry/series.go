@@ -36,6 +36,7 @@ type counts struct {
 	total, sidecar, backend   histogram
 	requestBytes, replyBytes  uint64
 	retries, resends, ejected uint64
+	hedgesWon, hedgesLost     uint64
 	reasons                   []reasonCounts
 	slots                     [slotCount]slot
 }
@@ -123,8 +124,13 @@ func (c *counts) recordAttempts(attempts []report.Attempt) {
 		if IsHandBack(*result) {
 			c.reason(result.Reason).handBacks++
 		}
+		if attempts[i].Hedge && attempts[i].Lost {
+			c.hedgesLost++
+		} else if attempts[i].Hedge {
+			c.hedgesWon++
+		}
 		switch {
-		case i == len(attempts)-1:
+		case i == len(attempts)-1 || attempts[i].Lost:
 		case result.Reason != failure.None && result.Progress.Unprocessed():
 			c.resends++
 		default:
@@ -158,6 +164,7 @@ func (s *series) snapshot() *counts {
 func (s *series) traffic(now time.Time) api.Traffic {
 	c := s.snapshot()
 	t := api.Traffic{Direction: string(s.direction), Destination: s.name, Recent: c.recent(now, s.first)}
+	t.Hedges, t.HedgesWon = c.hedgesWon+c.hedgesLost, c.hedgesWon
 	for class := range classCount {
 		t.Requests += c.succeeded[class] + c.failed[class]
 		t.Failed += c.failed[class]

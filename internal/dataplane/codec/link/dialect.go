@@ -22,6 +22,7 @@ const (
 	flagFirst     = 1 << 4
 	flagLast      = 1 << 5
 	flagSensitive = 1 << 0
+	flagShed      = 1 << 1
 	flagHasCode   = 1 << 0
 	// maxFields leaves room for HTTP/2's cookie pieces, and for what routes add.
 	maxFields = 8192
@@ -160,16 +161,37 @@ func (d *Dialect) DecodeTrailers(block []byte) ([]message.Field, error) {
 
 // AppendFailure implements h2.LinkDialect.
 func (*Dialect) AppendFailure(out []byte, why failure.Failure) []byte {
-	out = append(out, byte(why.Reason), byte(why.Progress), flagIf(why.HasCode, flagHasCode))
+	flags := flagIf(why.HasCode, flagHasCode)
+	if why.Reason == failure.Shed && why.Progress.Unprocessed() {
+		why, flags = asReleased(why), flags|flagShed
+	}
+	out = append(out, byte(why.Reason), byte(why.Progress), flags)
 	out = appendNumber(appendNumber(out, uint64(why.Load)), uint64(why.Code))
 	return appendText(out, why.Detail[:min(len(why.Detail), maxDetail)])
+}
+
+// asReleased spells a shed request for a caller that does not know flagShed. Such a caller would resend an
+// unknown reason, or an unprocessed Overloaded, eight times, and would eject a backend for a reply of 503. It
+// takes a Busy to another backend, and offers that only on a first attempt. An Overloaded that it believes
+// was sent becomes its client's 503, and is held against nobody.
+func asReleased(why failure.Failure) failure.Failure {
+	if why.Refusable {
+		why.Reason = failure.Busy
+	} else {
+		why.Reason, why.Progress = failure.Overloaded, failure.Sent
+	}
+	return why
 }
 
 // DecodeFailure implements h2.LinkDialect. What it cannot understand never counts as unprocessed.
 func (*Dialect) DecodeFailure(payload []byte) failure.Failure {
 	r := reader{rest: string(payload)}
+	reason, progress, flags := failure.Reason(r.byte()), failure.Progress(r.byte()), r.byte()
+	if flags&flagShed != 0 {
+		reason, progress = failure.Shed, failure.HandedBack
+	}
 	why := failure.Failure{
-		Reason: failure.Reason(r.byte()), Progress: failure.Progress(r.byte()), HasCode: r.byte()&flagHasCode != 0,
+		Reason: reason, Progress: progress, HasCode: flags&flagHasCode != 0,
 		Load: r.number(), Code: uint32(r.wideNumber()), Detail: r.text(),
 	}
 	if r.failed || why.Progress > failure.ReplyBegun || why.Reason == failure.None {
