@@ -3,6 +3,7 @@ package limits_test
 
 import (
 	"bytes"
+	"os"
 	"testing"
 
 	"golang.org/x/net/http2"
@@ -11,7 +12,12 @@ import (
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(echoVariable) != "" {
+		runEchoServer()
+	}
+	harness.Main(m)
+}
 
 // pair is a caller and a backend, both meshed. The Service has an ordinary port and one for the test to serve.
 type pair struct {

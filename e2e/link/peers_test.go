@@ -17,7 +17,7 @@ func TestCallsLeaveABackendWhosePacketsAreAllDropped(t *testing.T) {
 	t.Parallel()
 	const moveWithin, failWithin = 2 * time.Second, 30 * time.Second
 	l := harness.New(t)
-	pods := l.PodsOf(strict("healthy"), strict("lost"), harness.PodSpec{Name: "caller"})
+	pods := l.PodsOf(strict("healthy"), strict("lost"), harness.PodSpec{Name: "caller", Annotations: harness.Annotations{"partition-timeout": "5s"}})
 	healthy, lost, caller := pods[0], pods[1], pods[2]
 	ledger := newLedger()
 	ledger.serve(healthy, httpPort)

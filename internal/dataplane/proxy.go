@@ -92,7 +92,7 @@ func New(options Options) (*Proxy, error) {
 
 	tls := handshake.TLS{Credentials: options.Credentials, Observer: p.observer}
 	p.pools = pool.NewSet(&pool.Dialer{
-		Loop: events, Observer: p.observer, TLS: tls,
+		Loop: events, Observer: p.observer, TLS: tls, MaxLinks: p.pod.Memory.MaxLinks(),
 		CertificateDeadline: events.Now().Add(pod.StartupWait),
 		ServeOwn:            func(far *loop.Socket, key pool.Key) { p.inbound.AcceptOwn(far, key) },
 	})
@@ -139,6 +139,7 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 	p.apply(func() {
 		maxAge := p.pod.Receiving.MaxConnectionAge
 		p.pod.SetSelf(p.loop.Now(), self)
+		p.loop.SetPeerTimeout(p.pod.Receiving.PartitionTimeout)
 		p.inbound.EndDenied()
 		if maxAge != p.pod.Receiving.MaxConnectionAge {
 			p.inbound.ApplyMaxAge()

@@ -56,6 +56,7 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"plaintext-ports", "80, 90 - 99,", func(v *values) { v.PlaintextPorts = Ports{{80, 80}, {90, 99}} }},
 		{"allow-from", "A / B, *", func(v *values) { v.allowed = &allowList{{"a", "b"}, {"*", "*"}} }},
 		{"source-address", " Pod", func(v *values) { v.SourceIsPod = true }},
+		{"partition-timeout", "90s", func(v *values) { v.PartitionTimeout = 90 * time.Second }},
 		{"max-connection-age", "5m", func(v *values) { v.MaxConnectionAge = 5 * time.Minute }},
 		{"access-log", "true", func(v *values) { v.AccessLog = true }},
 		{"log-level", "Warning", func(v *values) { v.LogLevel = zapcore.WarnLevel }},

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"time"
 
 	"go.uber.org/zap/zapcore"
@@ -15,6 +16,8 @@ type Receiving struct {
 	SourceIsPod bool
 	// MaxConnectionAge is zero for no limit.
 	MaxConnectionAge time.Duration
+	// PartitionTimeout is how long a connection outlasts a peer that answers nothing.
+	PartitionTimeout time.Duration
 	AccessLog        bool
 	LogLevel         zapcore.Level
 
@@ -46,4 +49,12 @@ func (r Receiving) Allows(namespace, account string) bool {
 		}
 	}
 	return false
+}
+
+func parsePartitionTimeout(text string) (time.Duration, error) {
+	timeout, err := parseDuration(text)
+	if err == nil && (timeout < time.Second || timeout > 24*time.Hour) {
+		return 0, errors.New("want a duration from 1s to 24h")
+	}
+	return timeout, err
 }

@@ -211,6 +211,11 @@ var table = []Definition{
 		set:     field(func(v *values) *time.Duration { return &v.MaxConnectionAge }, orOff("", parseDuration)),
 	},
 	{
+		Name: "partition-timeout", Group: ReceivingGroup, Default: "5m", Values: "a duration from `1s` to `24h`",
+		Meaning: "How long the pod's open connections, inbound and outbound, [outlast a peer](link.md#partitions) that answers nothing.",
+		set:     field(func(v *values) *time.Duration { return &v.PartitionTimeout }, parsePartitionTimeout),
+	},
+	{
 		Name: "access-log", Group: ReceivingGroup, Default: "off", Values: "`on`, `off`",
 		Meaning: "Whether the sidecar logs a line for each request.",
 		set:     field(func(v *values) *bool { return &v.AccessLog }, toggle("on")),

@@ -38,7 +38,10 @@ func (x *Exchange) startAttempt() {
 		pool.OpenTCP(hop.Socket, (*replySide)(x))
 		return
 	}
-	need := pool.Need{Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver}
+	need := pool.Need{
+		Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver,
+		Heavy: pool.IsHeavy(x.head), NewConnection: x.head.First || x.head.Version == message.Opaque,
+	}
 	hop.Pool.Acquire(&a.lease, (*replySide)(x), need)
 	if !x.finished && a.stream == nil {
 		x.pauseRequest()

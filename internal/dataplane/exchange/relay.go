@@ -19,6 +19,7 @@ func (r *requestSide) OnData(p []byte, end bool) {
 	case x.attempt.stream == nil:
 		x.pauseRequest()
 	default:
+		x.attempt.lease.NoteBody(x.requestBytes)
 		x.attempt.stream.SendData(p, end)
 		x.finishIfEnded()
 	}
@@ -89,6 +90,7 @@ func (r *replySide) OnHead(head *message.Head, end bool) {
 		return
 	}
 	x.replyBegun, x.tunnel = true, head.Tunnel
+	x.attempt.lease.NoteBody(head.Length)
 	x.dropReplay()
 	if x.timers != nil {
 		x.timers.wait.Stop()
@@ -102,6 +104,7 @@ func (r *replySide) OnHead(head *message.Head, end bool) {
 
 func (r *replySide) OnData(p []byte, end bool) {
 	r.replyBytes += int64(len(p))
+	r.attempt.lease.NoteBody(r.replyBytes)
 	r.down.SendData(p, end)
 	(*Exchange)(r).afterReplyPart(end)
 }

@@ -22,13 +22,3 @@ func (s *Socket) MissedFrom(p Position) bool {
 	// The kernel counts our SYN as one byte; zero means a kernel that does not count.
 	return err == nil && info.Bytes_acked != 0 && info.Bytes_acked <= uint64(p)+1
 }
-
-// Retransmitting reports whether the peer is failing to acknowledge what we send. One that is alive
-// but not reading does not count.
-func (s *Socket) Retransmitting() bool {
-	if s.phase == closed {
-		return false
-	}
-	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	return err == nil && info.Retransmits > 0 && info.Unacked > 0
-}

@@ -11,14 +11,6 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/process/sockopt"
 )
 
-// Keepalive finds a dead peer within 25 s. It also keeps conntrack from forgetting a half-closed
-// redirected connection, which it does after 60 s of silence.
-const (
-	keepaliveIdleSeconds     = 10
-	keepaliveIntervalSeconds = 5
-	keepaliveProbes          = 3
-)
-
 func (l *Loop) openTCP(family int) (int, error) {
 	if l.stopped {
 		return 0, ErrEnded
@@ -29,10 +21,7 @@ func (l *Loop) openTCP(family int) (int, error) {
 	}
 	err = errors.Join(
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepaliveIdleSeconds),
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepaliveIntervalSeconds),
-		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepaliveProbes),
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+		l.setKeepalive(fd),
 		limitBuffers(fd),
 	)
 	if err != nil {

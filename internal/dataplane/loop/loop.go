@@ -84,7 +84,9 @@ type Loop struct {
 	sparePorts sparePorts
 	freeLists  []anyFreeList
 	stopped    bool
-	kernel     kernelMemory
+	// peerTimeout is zero for the default.
+	peerTimeout time.Duration
+	kernel      kernelMemory
 
 	events     [maxEvents]unix.EpollEvent
 	eventCount int

@@ -112,6 +112,9 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		}
 		a.endpoint, a.insist, b.lastResort = b.lastResort, true, nil
 	}
+	if a.endpoint == nil && b.keepsWaiting() {
+		b.pickAgain(a)
+	}
 	if a.endpoint == nil {
 		return exchange.Hop{}, lastFailure(x.EarlierAttempts())
 	}

@@ -101,7 +101,7 @@ func (b *balanced) fallBack() exchange.Hop {
 	a := &fallbackAttempt{request: b, lane: lane, generation: f.lanes[lane]}
 	endpoint := &mesh.Endpoint{Backend: lb.Backend{ID: fallbackID, Address: b.conn.Dialed}}
 	// The pod is not known, so the lane stands in for its UID and keeps the connections apart.
-	key := pool.Key{Kind: pool.Unmeshed, Address: endpoint.Address, UID: strconv.Itoa(a.generation*fallbackLanes + lane)}
+	key := pool.Key{Kind: pool.Unmeshed, Address: endpoint.Address, AnyPod: true, UID: strconv.Itoa(a.generation*fallbackLanes + lane)}
 	_, fallenBack := countAttempts(b.exchange.EarlierAttempts())
 	if len(f.identities) > 0 {
 		endpoint.Identity = f.identities[(a.generation+fallenBack)%len(f.identities)]

@@ -48,6 +48,7 @@ func New(table *route.Table, exchanges *exchange.Factory, pools *pool.Set) *Serv
 	}
 	s.gate = transparency.NewGate(s.loop, s.observer, (*gateDestinations)(s))
 	table.SetListener((*tableListener)(s))
+	pools.Directory = (*directory)(s)
 	return s
 }
 

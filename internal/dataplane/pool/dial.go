@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ type Dialer struct {
 	TLS      handshake.TLS
 	// CertificateDeadline is the time until which a dial waits for the sidecar's first certificate.
 	CertificateDeadline time.Time
+	// MaxLinks is the number of links beyond which a backend gets only those that it needs.
+	MaxLinks int
 	// ServeOwn takes the far end of a link to OwnSidecar. Such a call would never meet the inbound redirect.
 	ServeOwn func(far *loop.Socket, key Key)
 
@@ -55,6 +58,7 @@ func ConnectFailure(observer report.Observer, err error) failure.Failure {
 func (p *Pool) connectFailure(err error) failure.Failure {
 	why := ConnectFailure(p.set.dialer.Observer, err)
 	why.Detail = fmt.Sprintf("connect to %s: %v", p.key.Address, err)
+	why.Stalled = errors.Is(err, unix.ETIMEDOUT)
 	if why.Reason == failure.ConnectFailed && p.key.Kind == Application {
 		why.Reason = failure.NotListening
 	}
@@ -62,7 +66,10 @@ func (p *Pool) connectFailure(err error) failure.Failure {
 }
 
 func (p *Pool) handshakeFailure(err error) failure.Failure {
-	return failure.Failure{Reason: failure.HandshakeFailed, Detail: fmt.Sprintf("TLS with %s: %v", p.key.Address, err)}
+	return failure.Failure{
+		Reason: failure.HandshakeFailed, Stalled: errors.Is(err, os.ErrDeadlineExceeded),
+		Detail: fmt.Sprintf("TLS with %s: %v", p.key.Address, err),
+	}
 }
 
 // dialed is the result of a dial. At most one of its errors is set.

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
@@ -30,6 +29,10 @@ type Need struct {
 	Fresh bool
 	// CanFailOver is set if the waiter has other backends, and so would rather not wait for one that seems cut off.
 	CanFailOver bool
+	// Heavy asks for a link that carries nothing else. See IsHeavy.
+	Heavy bool
+	// NewConnection is set if the stream is the first of its client's connection.
+	NewConnection bool
 }
 
 type leaseState uint8
@@ -51,10 +54,15 @@ type Lease struct {
 	waiter         Waiter
 	need           Need
 	state          leaseState
+	lane           lane
+	// mustShare is set when the link that the lease waited for has not come, and any that works will do.
+	mustShare bool
 	// unacknowledgedRounds counts the watchdog's rounds in which the backend acknowledged nothing.
 	unacknowledgedRounds int32
 	// socket is the stream's connection or, while waiting, a dial that was made for this lease alone.
-	socket   *loop.Socket
+	socket *loop.Socket
+	// conn is set if that connection is a shared one.
+	conn     *sharedConn
 	acquired time.Time
 }
 
@@ -80,12 +88,14 @@ func (l *Lease) Release() {
 		return
 	}
 	p.leases.remove(l)
+	if state == waiting {
+		p.stopWaiting(l)
+	}
 	*l = Lease{}
-	if state != streaming {
-		p.waiting = slices.DeleteFunc(p.waiting, func(other *Lease) bool { return other == l })
-		if socket != nil {
-			socket.Fail(errNotNeeded)
-		}
+	if state == streaming {
+		p.serveWaitingSoon() // its link may be idle now
+	} else if socket != nil {
+		socket.Fail(errNotNeeded)
 	}
 	p.removeIfUnused()
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/h2"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
@@ -27,28 +28,26 @@ const (
 
 var errNotALink = errors.New("the peer did not agree on " + link.ALPN)
 
-func (p *Pool) dialLink(redials int) {
-	d := p.set.dialer
-	config, err := d.TLS.ClientConfig(p.key.Identity)
+func (d *sharedDial) dialLink() {
+	p, dialer := d.pool, d.pool.set.dialer
+	config, err := dialer.TLS.ClientConfig(p.key.Identity)
 	switch {
 	case err == nil:
-	case !errors.Is(err, handshake.ErrNoCredentials) && !d.hadCertificate && d.Loop.Now().Before(d.CertificateDeadline):
-		d.Loop.After(&p.redial, certificatePoll, func() { p.dialLink(redials) })
+	case !errors.Is(err, handshake.ErrNoCredentials) && !dialer.hadCertificate && dialer.Loop.Now().Before(dialer.CertificateDeadline):
+		dialer.Loop.After(&d.poll, certificatePoll, d.dialLink)
 		return
 	default:
-		p.dialFailed(failure.Failure{Reason: failure.NoCertificate, Detail: err.Error()})
+		d.fail(failure.Failure{Reason: failure.NoCertificate, Detail: err.Error()})
 		return
 	}
-	d.hadCertificate = true
-	socket, why := p.dial(config, func(result dialed) { p.onLinkDialed(result, redials) })
-	if socket == nil {
-		p.dialFailed(why)
-	}
+	dialer.hadCertificate = true
+	d.begin(p.dial(config, d.onLinkDialed))
 }
 
-func (p *Pool) onLinkDialed(result dialed, redials int) {
+func (d *sharedDial) onLinkDialed(result dialed) {
+	p, dialer := d.pool, d.pool.set.dialer
 	if result.connectErr != nil {
-		p.dialFailed(p.connectFailure(result.connectErr))
+		d.fail(p.connectFailure(result.connectErr))
 		return
 	}
 	err := result.handshakeErr
@@ -56,14 +55,16 @@ func (p *Pool) onLinkDialed(result dialed, redials int) {
 		result.socket.Reset()
 		err = errNotALink
 	}
-	switch d := p.set.dialer; {
+	switch {
 	case err == nil:
-		p.openLink(result.socket, result.tls.PeerCertificates)
-	case redials < maxRedials && answeredByApplication(err):
-		p.dialLink(redials + 1)
+		d.openLink(result.socket, result.tls.PeerCertificates)
+	case errors.Is(err, errDialAbandoned):
+	case d.redials < maxRedials && answeredByApplication(err):
+		d.redials++
+		d.dialLink()
 	default:
-		d.TLS.Report(d.Loop.Now(), report.Outbound, p.key.Address, err)
-		p.dialFailed(p.handshakeFailure(err))
+		dialer.TLS.Report(dialer.Loop.Now(), report.Outbound, p.key.Address, err)
+		d.fail(p.handshakeFailure(err))
 	}
 }
 
@@ -75,37 +76,46 @@ func answeredByApplication(err error) bool {
 
 // openLink waits for the peer's SETTINGS. In TLS 1.3 a client finishes first, so only they show that
 // our certificate was accepted, and until then a failure leaves every request unsent.
-func (p *Pool) openLink(socket *loop.Socket, chain []*x509.Certificate) {
-	d := p.set.dialer
-	c, ready := &sharedConn{chain: chain}, false
+func (d *sharedDial) openLink(socket *loop.Socket, chain []*x509.Certificate) {
+	p, dialer := d.pool, d.pool.set.dialer
+	c, opened := &sharedConn{chain: chain}, dialer.Loop.Now()
 	c.Conn = h2.Connect(socket, &link.Dialect{}, h2.Owner{
-		Ready: func() {
-			ready = true
-			if len(chain) > 0 {
-				d.TLS.Report(d.Loop.Now(), report.Outbound, p.key.Address, nil)
-				d.Loop.After(&c.expiry, chain[0].NotAfter.Sub(d.Loop.Now()), c.Shutdown)
-			}
-			p.dialSucceeded(c)
-		},
+		Ready: func() { d.onLinkReady(c) },
+		Pong:  func() { p.onPong(c) },
 		Closed: func(why failure.Failure) {
 			p.removeShared(c)
-			if !ready {
-				d.Observer.Handshake(report.Outbound, handshake.RefusedByPeer)
-				p.dialFailed(p.handshakeFailure(errors.New(why.Detail)))
+			if !d.underWay() {
+				return
 			}
+			dialer.Observer.Handshake(report.Outbound, handshake.RefusedByPeer)
+			why = p.handshakeFailure(errors.New(why.Detail))
+			why.Stalled = dialer.Loop.Now().Sub(opened) >= message.HeadTimeout
+			d.fail(why)
 		},
 	})
 }
 
+func (d *sharedDial) onLinkReady(c *sharedConn) {
+	p, dialer := d.pool, d.pool.set.dialer
+	if p.key.Kind == Meshed {
+		dialer.TLS.Report(dialer.Loop.Now(), report.Outbound, p.key.Address, nil)
+		dialer.Loop.After(&c.expiry, c.chain[0].NotAfter.Sub(dialer.Loop.Now()), c.Shutdown)
+		c.lane = streamLane // from where a request can take it
+		p.noteRoom(c.PeerOffer().Room)
+	}
+	d.succeed(c)
+	p.endLinksToEarlierSidecar(c.PeerOffer().Instance)
+}
+
 // linkToOwnSidecar needs no TLS, since the link never leaves the process.
-func (p *Pool) linkToOwnSidecar() {
-	d := p.set.dialer
-	near, far, err := d.Loop.Pair()
+func (d *sharedDial) linkToOwnSidecar() {
+	p, dialer := d.pool, d.pool.set.dialer
+	near, far, err := dialer.Loop.Pair()
 	if err != nil {
-		p.dialFailed(p.connectFailure(err))
+		d.fail(p.connectFailure(err))
 		return
 	}
 	p.count(near)
-	d.ServeOwn(far, p.key)
-	p.openLink(near, nil)
+	dialer.ServeOwn(far, p.key)
+	d.openLink(near, nil)
 }

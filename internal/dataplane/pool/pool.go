@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/h2"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/http1"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
@@ -36,6 +37,8 @@ func (k Kind) UsesLinks() bool { return k == Meshed || k == OwnSidecar }
 type Key struct {
 	Address netip.AddrPort
 	Kind    Kind
+	// AnyPod is set if the address is a Service's, so that each connection may reach another pod.
+	AnyPod bool
 	// UID is the peer's pod, if that is known. An address can pass from one pod to another.
 	UID string
 	// Identity is what a sidecar must prove.
@@ -58,18 +61,24 @@ type Pool struct {
 	removed     bool
 	leases      leaseList
 	connections int
-	// stalledUntil is how long an unmeshed backend counts as not answering.
+	// stalledUntil is how long the backend counts as not answering. It is zero once it has been heard again.
 	stalledUntil time.Time
+	lastHeard    time.Time
 
 	// idle holds the HTTP/1 connections that have no request, the longest idle first.
 	idle      []*http1.ClientConn
 	idleTimer loop.Timer
 
 	shared []*sharedConn
-	// dialing is set while a shared connection is being made for the leases in waiting.
-	dialing bool
-	waiting []*Lease
-	redial  loop.Timer
+	// waiting holds the leases that wait for a shared connection, the oldest first.
+	waiting [lanes][]*Lease
+	// servePending is set while a serveTask is in the loop's list.
+	servePending bool
+	dials        []*sharedDial
+	lastDial     time.Time
+	// peerRoom says whether the peer's sidecar takes more links. NoRoom is believed until crowdedUntil.
+	peerRoom     h2.Room
+	crowdedUntil time.Time
 }
 
 // Key returns the pool's key.
@@ -103,7 +112,7 @@ func (p *Pool) count(socket *loop.Socket) {
 }
 
 func (p *Pool) removeIfUnused() {
-	if p.leases.length == 0 && p.connections == 0 && !p.dialing && p.set.pools[p.key] == p {
+	if p.leases.length == 0 && p.connections == 0 && len(p.dials) == 0 && p.set.pools[p.key] == p {
 		p.idleTimer.Stop()
 		p.removed = true
 		delete(p.set.pools, p.key)

@@ -17,6 +17,9 @@ const (
 
 // Set holds one loop's pools. A pool is in it for as long as it has a connection or a lease.
 type Set struct {
+	// Directory may be nil.
+	Directory Directory
+
 	loop   *loop.Loop
 	dialer *Dialer
 	pools  map[Key]*Pool
@@ -24,6 +27,19 @@ type Set struct {
 	expiry, watchdog loop.Timer
 	// rounds counts the watchdog's rounds.
 	rounds int
+	// links counts those to other pods, the ones being dialled included.
+	links int
+	// dialsPaidOff is when the links dialled so far would all have been, at one in each dialInterval.
+	dialsPaidOff time.Time
+	queuedDials  []*sharedDial
+	nextDial     loop.Timer
+}
+
+// Directory knows the pods that pools lead to.
+type Directory interface {
+	// IsGone reports whether the control plane says that a key's pod no longer exists. It is asked again
+	// and again while the pod is silent, so it may say no until it has found out.
+	IsGone(Key) bool
 }
 
 // NewSet returns an empty set, whose pools get their connections from dialer.

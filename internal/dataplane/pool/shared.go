@@ -10,112 +10,101 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
 
-// sharedConn is a connection that carries many requests at once: HTTP/2 to an application, or a link.
+// sharedConn is a connection that can carry many streams at once: HTTP/2 to an application, or a link.
 type sharedConn struct {
 	*h2.Conn
+	lane     lane
 	lastUsed time.Time
+	liveness
 
 	// Only a link has these.
 	chain  []*x509.Certificate
 	expiry loop.Timer
-	// pinged is when the last ping was sent.
-	pinged time.Time
 }
 
+// usable reports whether the connection may be given another stream.
+func (c *sharedConn) usable() bool { return !c.silent && c.CanOpen() }
+
+func (p *Pool) hasUsable() bool { return slices.ContainsFunc(p.shared, (*sharedConn).usable) }
+
 func (p *Pool) acquireShared(l *Lease) {
-	if c := p.sharedWithRoom(); c != nil {
+	l.lane = p.laneFor(l.need)
+	if c := p.choose(l, len(p.waiting[l.lane])); c != nil {
 		p.openStream(c, l)
 		return
 	}
-	p.waiting = append(p.waiting, l)
-	if !p.dialing {
-		p.dialShared()
-	}
-}
-
-func (p *Pool) sharedWithRoom() *sharedConn {
-	for _, c := range p.shared {
-		if c.CanOpen() {
-			return c
-		}
-	}
-	return nil
+	p.waiting[l.lane] = append(p.waiting[l.lane], l)
 }
 
 func (p *Pool) openStream(c *sharedConn, l *Lease) {
-	c.lastUsed = p.set.loop.Now()
+	c.lastUsed, l.conn = p.set.loop.Now(), c
 	l.grant(c.Open(l.waiter), c.Socket())
 }
 
-func (p *Pool) dialShared() {
-	p.dialing = true
-	switch p.key.Kind {
-	case OwnSidecar:
-		p.linkToOwnSidecar()
-	case Meshed:
-		p.dialLink(0)
-	default:
-		p.dialHTTP2()
+func (p *Pool) hasWaiting() bool { return len(p.waiting[requestLane])+len(p.waiting[streamLane]) > 0 }
+
+// serveWaiting gives streams to the waiting leases that can have one now, and starts the dials that the others need.
+func (p *Pool) serveWaiting() {
+	for lane := range p.waiting {
+		// Serving one lease can end or add others, so the list is read anew each time.
+		for ahead := 0; ahead < len(p.waiting[lane]); {
+			queue := p.waiting[lane]
+			l := queue[ahead]
+			c := p.choose(l, ahead)
+			if c == nil && !p.hasUsable() {
+				return
+			}
+			if c == nil {
+				ahead++
+				continue
+			}
+			// Few leases are ahead, and thousands may be behind.
+			copy(queue[1:], queue[:ahead])
+			queue[0], p.waiting[lane] = nil, queue[1:]
+			p.openStream(c, l)
+		}
 	}
 }
 
-func (p *Pool) dialHTTP2() {
-	socket, why := p.dialUnmeshed("h2", func(socket *loop.Socket, why failure.Failure) {
-		if why.Reason != failure.None {
-			p.dialFailed(why)
-			return
-		}
-		// Requests do not wait for the server's SETTINGS: some servers look at a request first.
-		c := &sharedConn{}
-		c.Conn = h2.Connect(socket, h2.Standard(), h2.Owner{Closed: func(failure.Failure) { p.removeShared(c) }})
-		if len(p.shared) > 0 {
-			c.AssumeStreamLimit(p.shared[0].StreamLimit())
-		}
-		p.dialSucceeded(c)
-	})
-	if socket == nil {
-		p.dialFailed(why)
+// serveTask calls serveWaiting once the calls under way have returned.
+type serveTask Pool
+
+// RunDeferred implements loop.Task.
+func (t *serveTask) RunDeferred() {
+	t.servePending = false
+	(*Pool)(t).serveWaiting()
+}
+
+func (p *Pool) serveWaitingSoon() {
+	if p.hasWaiting() && !p.servePending {
+		p.servePending = true
+		p.set.loop.Defer((*serveTask)(p))
 	}
 }
 
-func (p *Pool) dialSucceeded(added *sharedConn) {
-	added.lastUsed = p.set.loop.Now()
-	p.dialing, p.shared = false, append(p.shared, added)
-	for len(p.waiting) > 0 {
-		c := p.sharedWithRoom()
-		if c == nil {
-			break
-		}
-		l := p.waiting[0]
-		p.waiting[0], p.waiting = nil, p.waiting[1:]
-		p.openStream(c, l)
-	}
-	switch {
-	case len(p.waiting) == 0:
-	case added.Streams() == 0:
-		added.Shutdown()
-		p.dialFailed(failure.Failure{Reason: failure.Refused, Detail: "the backend allows no streams"})
-	default:
-		p.dialShared()
-	}
-}
-
-func (p *Pool) dialFailed(why failure.Failure) {
-	leases := p.waiting
-	p.dialing, p.waiting = false, nil
+func (p *Pool) refuseWaiting(why failure.Failure) {
+	leases := slices.Concat(p.waiting[:]...)
+	clear(p.waiting[:])
 	for _, l := range leases {
 		// Telling one waiter can end others, such as those that share its client.
 		if l.pool == p && l.state == waiting {
 			l.refuse(why)
 		}
 	}
-	p.removeIfUnused()
+}
+
+func (p *Pool) stopWaiting(l *Lease) {
+	if i := slices.Index(p.waiting[l.lane], l); i >= 0 {
+		p.waiting[l.lane] = slices.Delete(p.waiting[l.lane], i, i+1)
+	}
 }
 
 func (p *Pool) removeShared(c *sharedConn) {
 	c.expiry.Stop()
 	if i := slices.Index(p.shared, c); i >= 0 {
 		p.shared = slices.Delete(p.shared, i, i+1)
+		p.countLinks(-1)
+		p.serveWaitingSoon()
 	}
 }
 
