@@ -43,17 +43,36 @@ type Balancer struct {
 	// stale says that the pools' shares are out of date.
 	stale     bool
 	panicking bool
-	// warmPeak is the most warm members that Hash has had since none was fading in.
+	// warmPeak is the most warm members that there have been since none was in slow start.
 	warmPeak int
 
 	// rounds advances by one each time every member of the window could have had a request.
-	rounds       float64
-	occupancy    occupancy
-	demand       demand
-	latency      typicalLatency
-	outcomes     tally
-	zones        zoneRecord
-	handBack     handBack
+	rounds    float64
+	occupancy occupancy
+	demand    demand
+	latency   typicalLatency
+	// work sums the members' requests that are not long-lived.
+	work      int
+	ordinary  ordinaryDuration
+	longPaths longPaths
+	// othersStreams is the mean number of other callers' streams at a member, and streamLife the mean
+	// duration of this caller's.
+	othersStreams, streamLife average
+
+	// attempts counts those begun, and so numbers them. newestAnswered is the highest number that an
+	// application has served or failed, and newestSuccess the highest that one has served.
+	attempts, newestAnswered, newestSuccess uint64
+	successes                               uint64
+	failuresInARow                          int
+	served                                  recentlyServed
+	sharedErrors                            sharedErrors
+
+	zones    zoneRecord
+	handBack handBack
+	// lastIdle is the member that last reported less than the usual load, while hand-back pays.
+	lastIdle     *member
+	queueEffect  queueEffect
+	overload     overload
 	congestion   congestion
 	retries      retryBudget
 	freeAttempts *attempt
@@ -80,9 +99,7 @@ func (b *Balancer) Update(now time.Time, config Config, caller Caller, backends 
 		b.caller.Replicas = 0
 	}
 
-	if config.Algorithm == Hash {
-		b.noteWarmPeak()
-	}
+	b.noteWarmPeak()
 	previous := b.members
 	for _, m := range previous {
 		m.index, m.pool = unlisted, nil
@@ -94,6 +111,7 @@ func (b *Balancer) Update(now time.Time, config Config, caller Caller, backends 
 	for _, m := range previous {
 		if m.index == unlisted {
 			b.timers.cancel(m)
+			b.served.remove(m)
 			if b.byID[m.ID] == m {
 				delete(b.byID, m.ID)
 			}
@@ -121,7 +139,7 @@ func (b *Balancer) list(index int, backend *Backend, watching bool) *member {
 	// A repeated ID gets a member of its own, so that each index has one.
 	fresh := !known || m.index != unlisted
 	if fresh {
-		m = &member{idHash: xxhash.Sum64String(backend.ID), readyAt: longAgo, report: loadReport{load: -1}}
+		m = &member{idHash: xxhash.Sum64String(backend.ID), readyAt: longAgo, abandonedAt: longAgo, report: loadReport{load: -1}}
 		if !known {
 			b.byID[backend.ID] = m
 		}
@@ -168,6 +186,7 @@ func (b *Balancer) advance(now time.Time) {
 func (b *Balancer) tick() {
 	b.nextTick = b.now + tickEvery
 	resized := b.demand.adjust(b.now)
+	b.judgeCongestion()
 	for _, p := range b.pools {
 		p.window.urgent = p.window.urgent || p.window.stale || p.window.drifting || resized && b.windowed()
 	}

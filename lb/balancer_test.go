@@ -71,6 +71,7 @@ func TestAnyHistoryLeavesASoundBalancer(t *testing.T) {
 			pick, ok := r.Pick(r.now, lb.Request{
 				Hash: rapid.Uint64().Draw(rt, "hash"), HasHash: rapid.Bool().Draw(rt, "hashed"),
 				Uniform: rapid.Bool().Draw(rt, "uniform"), Refusable: true,
+				LongLived: rapid.Bool().Draw(rt, "long-lived"), Path: rapid.SampledFrom([]string{"", "/a", "/b"}).Draw(rt, "path"),
 			})
 			if slices.ContainsFunc(before.Backends, isHealthy) && (!ok || !before.Panicking && !isHealthy(before.Backends[pick.Index])) {
 				rt.Fatalf("picked %+v (%v) from %+v", pick, ok, before)
@@ -97,7 +98,7 @@ func TestAnyHistoryLeavesASoundBalancer(t *testing.T) {
 						r.Replied(r.now, open[0], lb.Reply{Load: rapid.IntRange(-1, 9).Draw(rt, "load")})
 						r.Report(r.now, open[0], lb.LoadReport{RequestsPerSecond: rapid.Float64().Draw(rt, "rate"), Utilization: rapid.Float64().Draw(rt, "use")})
 					}
-					r.Done(r.now, open[0], lb.Outcome(rapid.IntRange(0, 5).Draw(rt, "outcome")))
+					r.Done(r.now, open[0], lb.Outcome(rapid.IntRange(0, 7).Draw(rt, "outcome")))
 					open = open[1:]
 				}
 			},

@@ -16,6 +16,17 @@ const (
 	queueingRise = 0.693
 	// refusalTrust is how long a refusal for overload is taken to describe a backend.
 	refusalTrust = time.Second
+
+	// Members are strained when latency has risen by strainRise (ln 1.15), and by strainDeviations
+	// times what chance would give.
+	strainRise       = 0.14
+	strainDeviations = 3
+	// They are also strained when this share of requests is given up, since then few replies show the rise.
+	mostlyAbandoned = 0.5
+
+	// While members are strained, slow start gives way within reliefRise. It comes back over reliefFall.
+	reliefRise = time.Second
+	reliefFall = 20 * time.Second
 )
 
 // congestion is what the replies of all members together say about queues.
@@ -26,6 +37,40 @@ type congestion struct {
 	baselineAt time.Duration
 	// refusedUntil is refusalTrust after the last Overloaded outcome.
 	refusedUntil time.Duration
+
+	// busy says that a request usually finds others at its member.
+	busy bool
+	// strained says that the members in use have more work than they can do promptly.
+	strained bool
+	// relief is how far slow start has given way to strain, from 0 to 1.
+	relief   float64
+	judgedAt time.Duration
+}
+
+func (b *Balancer) windowSize() int {
+	size := 0
+	for _, p := range b.pools {
+		size += len(p.window.entries)
+	}
+	return size
+}
+
+// judgeCongestion relaxes the guards that keep load off some members while the others cannot carry it.
+func (b *Balancer) judgeCongestion() {
+	c := &b.congestion
+	b.judgeOverload()
+	c.busy = b.handBack.load.mean >= 1 || b.work > b.windowSize()
+	chance := strainDeviations * math.Sqrt(b.latency.variance.mean/(2*recentReplies))
+	c.strained = b.overload.on || b.overload.abandoned > mostlyAbandoned || c.busy && c.rise() > max(strainRise, chance)
+
+	elapsed := b.now - c.judgedAt
+	c.judgedAt = b.now
+	if !c.strained {
+		c.relief = max(0, c.relief-float64(elapsed)/float64(reliefFall))
+		return
+	}
+	c.relief = min(1, c.relief+float64(min(elapsed, tickEvery))/float64(reliefRise))
+	b.retryEarly()
 }
 
 func (c *congestion) addLatency(now time.Duration, logLatency float64, typical *average) {
@@ -50,7 +95,7 @@ func (c *congestion) rise() float64 { return c.recent.mean - c.baseline }
 // turned a request away for overload. A few very slow replies among many quick ones are not queueing.
 func (b *Balancer) Queueing(now time.Time) bool {
 	b.advance(now)
-	return b.handBack.on || b.congestion.rise() > queueingRise || b.now < b.congestion.refusedUntil
+	return b.handBack.on || b.overload.on || b.congestion.rise() > queueingRise || b.now < b.congestion.refusedUntil
 }
 
 // refusalPenalty is the factor by which a recent refusal for overload raises a member's cost.

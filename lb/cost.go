@@ -39,11 +39,6 @@ const (
 	// much one slow reply can lengthen the time for which a member is avoided.
 	rarestSlowness = 0.02
 
-	errorStep = 0.15
-	// errorTie is above errorStep, so one failure alone costs nothing.
-	errorTie     = 0.2
-	errorPenalty = 50
-
 	// A member is stuck when stuckRequests have gone unanswered for stuckLatencies typical latencies and
 	// at least stuckAfter. They may all be long polls, so the suspicion lasts stuckTrust.
 	stuckRequests  = 2
@@ -92,6 +87,28 @@ func (t *typicalLatency) add(latency time.Duration) (logLatency, deviation float
 	return logLatency, deviation
 }
 
+// queueEffect is how latency depends on the work that was ahead of a request, fitted as a line through
+// the logarithms of the two. Its slope is 1 for backends that serve one request at a time, and 0 for
+// those that do not queue.
+type queueEffect struct{ load, variance, covariance average }
+
+// remove returns the part of a latency deviation that the queue does not explain. Cost counts a queue
+// while it lasts. If latency counted it too, a member would be avoided long after its queue had gone.
+func (q *queueEffect) remove(deviation float64, ahead int) float64 {
+	if ahead == 0 && q.load.mean == 0 {
+		return deviation
+	}
+	load := math.Log(float64(1 + ahead))
+	q.load.add(load, typicalMemory)
+	excess := load - q.load.mean
+	q.variance.add(excess*excess, payoffMemory)
+	q.covariance.add(excess*deviation, payoffMemory)
+	if q.variance.mean == 0 {
+		return deviation
+	}
+	return deviation - excess*max(0, min(1, q.covariance.mean/q.variance.mean))
+}
+
 // record is a member's recent replies.
 type record struct {
 	// deviations sums the latency deviations of as many replies as samples.
@@ -115,6 +132,9 @@ func (b *Balancer) ageRecord(m *member) {
 	}
 	left := math.Exp(-age)
 	r.deviations, r.samples, r.errors = r.deviations*left, r.samples*left, r.errors*left
+	if b.congestion.strained {
+		r.errors *= math.Pow(left, strainedErrorFade-1)
+	}
 	r.at, r.atRound = b.now, b.rounds
 }
 
@@ -132,22 +152,6 @@ func (b *Balancer) recordLatency(r *record, startedAt time.Duration, deviation f
 	// Each slow reply in a row lengthens the time, and by more if slow replies are rare. With the cube
 	// root, the chance that an ordinary member is avoided for n rounds is 1/n³.
 	r.avoidRounds = min(maxAvoidRounds, max(1, r.avoidRounds)/math.Cbrt(max(rarestSlowness, b.latency.slow.mean)))
-}
-
-func (r *record) addOutcome(failed bool) {
-	r.errors, r.lastFailed = r.errors*(1-errorStep), failed
-	if failed {
-		r.errors += errorStep
-	}
-}
-
-// expectedErrors presumes that the attempts made since a failure will fail too, or a burst would
-// all go to the member before the first of them came back.
-func (r *record) expectedErrors(waiting int) float64 {
-	if r.lastFailed {
-		return min(1, r.errors+errorStep*float64(waiting))
-	}
-	return r.errors
 }
 
 // silence is the attempts made since a member last answered any.
@@ -203,12 +207,6 @@ func (b *Balancer) latencyGap(x, y *member) float64 {
 	return max(-latencyCap, min(latencyCap, gap))
 }
 
-// loadReport is the last load that a member reported, and how much of it was this caller's.
-type loadReport struct {
-	load, own int
-	at        time.Duration
-}
-
 // othersLoad estimates the requests that other callers have at a member, beyond the usual number. It is
 // rounded, because otherwise the last fraction of an old report would decide every tie.
 func (b *Balancer) othersLoad(w *window, m *member) float64 {
@@ -216,40 +214,63 @@ func (b *Balancer) othersLoad(w *window, m *member) float64 {
 		return 0
 	}
 	usual := max(0, b.handBack.load.mean-b.ownLoad(w))
-	excess := float64(max(0, m.report.load-m.report.own)) - usual
+	excess := float64(m.report.othersWork) - usual
 	return math.Round(excess * fade(b.now-m.report.at, reportLatencies*b.latency.usual))
 }
 
-// ownLoad is this caller's mean number in flight at a member.
+// ownLoad is this caller's mean work in flight at a member.
 func (b *Balancer) ownLoad(w *window) float64 {
-	return float64(b.demand.inFlight) / float64(len(w.entries))
+	return float64(b.work) / float64(len(w.entries))
+}
+
+// ownWork is this caller's requests at a member that a new one would compete with.
+func (b *Balancer) ownWork(m *member, r *Request) float64 {
+	if r.LongLived {
+		return float64(m.inFlight)
+	}
+	b.expireWork(m)
+	return float64(m.jobs.work)
+}
+
+// onlyOldRequests reports whether a member has had requests waiting, and no new one, for a long time.
+// That time grows with the wait, so a hung member is asked less and less often.
+func (b *Balancer) onlyOldRequests(m *member) bool {
+	oldest := m.jobs.waiting.first
+	return oldest != nil && b.now-m.pickedAt > max(stuckAfter, stuckLatencies*b.latency.usual/2, (b.now-oldest.begunAt)/2)
 }
 
 // cost is the expected price of a request at an entry, leaving out latency.
-func (b *Balancer) cost(w *window, e *entry) float64 {
+func (b *Balancer) cost(w *window, e *entry, r *Request) float64 {
 	m := e.member
 	b.ageRecord(m)
-	relativeWeight := e.weight * float64(len(w.entries)) / w.total
-	others := math.Round(max(0, b.handBack.load.mean-b.ownLoad(w)))
-	load := float64(m.inFlight)/relativeWeight + max(0, others+b.othersLoad(w, m))
-	if errors := m.record.expectedErrors(m.waiting); errors > errorTie {
-		// A member that fails fast has nothing in flight, which must not make it look idle.
-		return (1 + max(load, others+b.ownLoad(w))) * (1 + errorPenalty*errors*errors*errors)
+	own := b.ownWork(m, r) * w.total / (e.weight * float64(len(w.entries)))
+	if !r.LongLived && b.onlyOldRequests(m) {
+		// Its requests may all be long polls, and only the answer to another request can show that.
+		own = 0
 	}
-	if b.now < m.refusedUntil {
-		// Nor must one that turns requests away.
-		return (1 + max(load, others+b.ownLoad(w))) * b.refusalPenalty(m)
+	others := math.Round(max(0, b.handBack.load.mean-b.ownLoad(w)))
+	load, usual := own+max(0, others+b.othersLoad(w, m)), others+b.ownLoad(w)
+	if r.LongLived {
+		load += b.streamsOfOthers(m)
+		usual = others + b.othersStreams.mean + float64(b.demand.inFlight)/float64(len(w.entries))
+	}
+	// A member that fails fast, or turns requests away, has nothing in flight. That must not make it look idle.
+	if errors := b.excessErrors(m); errors > 0 {
+		return (1 + max(load, usual)) * (1 + errorPenalty*errors*errors*errors)
+	}
+	if b.now < m.refusedUntil || m.record.lastFailed && m.record.errors > errorTie {
+		return (1 + max(load, usual)) * b.refusalPenalty(m)
 	}
 	return 1 + load
 }
 
 // beats reports whether the challenger is cheaper than the first draw, which wins ties. A surplus
 // challenger, which was drawn more often than its weight warrants, wins only against a slow or failing member.
-func (b *Balancer) beats(w *window, challenger, first *entry, surplus bool) bool {
-	challengerCost, firstCost := b.cost(w, challenger), b.cost(w, first)
+func (b *Balancer) beats(w *window, r *Request, challenger, first *entry, surplus bool) bool {
+	challengerCost, firstCost := b.cost(w, challenger, r), b.cost(w, first, r)
 	gap := b.latencyGap(first.member, challenger.member)
 	if gap != 0 {
 		firstCost *= math.Exp(gap)
 	}
-	return challengerCost < firstCost && (!surplus || gap > 0 || first.member.record.expectedErrors(first.member.waiting) > errorTie)
+	return challengerCost < firstCost && (!surplus || gap > 0 || b.excessErrors(first.member) > 0)
 }

@@ -1,28 +1,12 @@
 package lb
 
 import (
-	"cmp"
-	"math"
 	"time"
 )
 
 const (
-	slowStartFloor = 0.1
-
-	defaultEjection = 30 * time.Second
-	maxEjection     = 300 * time.Second
-	// probationSuccesses is how many requests in a row must succeed after an ejection.
-	probationSuccesses = 3
 	// After probationPatience a second trial request may start, since the first may be a long poll.
 	probationPatience = time.Second
-
-	// A member is an outlier when, over at least outlierSample replies, its share of failures is
-	// above everyone's by outlierGap and by more than chance explains.
-	outlierSample     = 20
-	outlierGap        = 0.2
-	outlierDeviations = 3.5
-	memberTallySize   = 100
-	serviceTallySize  = 400
 
 	firstBackoff = 100 * time.Millisecond
 	maxBackoff   = 10 * time.Second
@@ -40,11 +24,18 @@ type guardState struct {
 	// backoffs counts the failures to reach the member since it last answered.
 	backoffs     int
 	backoffUntil time.Duration
+	// refused says that the last of them was quick, so that another try costs a request little.
+	refused bool
 
-	streak       int
+	streak       streak
 	outcomes     tally
 	ejections    int
 	ejectedUntil time.Duration
+	// earlyTrials counts the ejections that were ended early since the member last served a request.
+	earlyTrials int
+	// excludedAt and excludedRound are when the last ejection or backoff began.
+	excludedAt    time.Duration
+	excludedRound float64
 	// trialsLeft is the number of successes that will end probation.
 	trialsLeft int
 
@@ -55,7 +46,7 @@ type guardState struct {
 
 // restore ends an ejection and forgets the failures that led to it.
 func (v *guardState) restore() {
-	v.streak, v.outcomes, v.ejections, v.ejectedUntil, v.trialsLeft = 0, tally{}, 0, 0, 0
+	v.streak, v.outcomes, v.ejections, v.ejectedUntil, v.trialsLeft = streak{}, tally{}, 0, 0, 0
 }
 
 // tally counts recent outcomes, halving itself when it is full.
@@ -124,87 +115,33 @@ func (b *Balancer) review(m *member) {
 	}
 }
 
-// warmth is the part of its weight that slow start allows a member.
-func (b *Balancer) warmth(m *member) float64 {
-	if age := b.now - m.readyAt; age < b.config.SlowStart {
-		return max(slowStartFloor, float64(age)/float64(b.config.SlowStart))
-	}
-	return 1
-}
-
 // onTrial reports whether a member on probation already has its one request.
 func (b *Balancer) onTrial(m *member) bool {
-	return m.state == StateProbation && m.waiting > 0 && b.now-m.pickedAt < probationPatience
-}
-
-// answered judges a member by a request that its application served or failed.
-func (b *Balancer) answered(m *member, serial uint64, failed bool) {
-	b.outcomes.add(failed, serviceTallySize)
-	v := &m.guards
-	if serial < v.firstCounted {
-		return
-	}
-	v.backoffs, v.backoffUntil = 0, 0
-	switch {
-	case b.config.EjectAfter <= 0:
-	case b.now < v.ejectedUntil:
-		// Only a panic or a lack of choice sends requests here. Success shows that the trouble is over.
-		if !failed {
-			v.ejectedUntil = b.now
-		}
-	case v.trialsLeft > 0 && failed:
-		b.eject(m)
-	case v.trialsLeft > 0:
-		v.trialsLeft--
-	case failed:
-		v.streak++
-		v.outcomes.add(true, memberTallySize)
-		if v.streak >= b.config.EjectAfter || b.isOutlier(m) {
-			b.eject(m)
-		}
-	default:
-		v.streak = 0
-		v.outcomes.add(false, memberTallySize)
-	}
-	if failed || m.state != StateActive {
-		b.review(m)
-	}
-}
-
-func (b *Balancer) isOutlier(m *member) bool {
-	own := &m.guards.outcomes
-	if own.total < max(outlierSample, float64(min(b.config.EjectAfter, memberTallySize+1))) {
-		return false
-	}
-	usual := b.outcomes.failureShare()
-	chance := outlierDeviations * math.Sqrt(usual*(1-usual)/own.total)
-	return own.failureShare()-usual > max(outlierGap, chance)
-}
-
-func (b *Balancer) eject(m *member) {
-	v := &m.guards
-	first := cmp.Or(max(0, b.config.EjectFor), defaultEjection)
-	longest := max(first, maxEjection)
-	if v.trialsLeft == 0 {
-		// Each period of good service cancels one ejection.
-		v.ejections -= int(min(time.Duration(v.ejections), (b.now-v.ejectedUntil)/first))
-	}
-	v.ejections = min(v.ejections+1, int(longest/first)+1)
-	v.ejectedUntil = b.now + min(longest, first*time.Duration(v.ejections))
-	v.streak, v.outcomes, v.trialsLeft, v.firstCounted = 0, tally{}, probationSuccesses, m.requests+1
+	return m.state == StateProbation && m.waiting > 0 && b.now-m.pickedAt < probationPatience && !b.overload.on
 }
 
 // backOff takes a member that could not be reached out of use, for twice as long each time.
-func (b *Balancer) backOff(m *member, serial uint64) {
+func (b *Balancer) backOff(m *member, a *attempt) {
 	v := &m.guards
-	if serial < v.firstCounted {
+	if a.serial < v.firstCounted {
 		return
 	}
 	wait := min(maxBackoff, firstBackoff<<min(v.backoffs, 16))
 	v.backoffUntil = b.now + wait/2 + time.Duration(b.random.Int64N(int64(wait/2)))
 	v.backoffs++
+	v.excludedAt, v.excludedRound, v.refused = b.now, b.rounds, b.now-a.job.begunAt < firstBackoff
 	v.firstCounted = m.requests + 1
 	b.review(m)
+}
+
+// Reconnected says that a backend which could not be reached has been heard from again. It ends the
+// backend's backoff. An unknown ID is ignored.
+func (b *Balancer) Reconnected(now time.Time, id string) {
+	b.advance(now)
+	if m := b.byID[id]; m != nil && m.guards.backoffs > 0 {
+		m.guards.backoffs, m.guards.backoffUntil, m.guards.firstCounted = 0, 0, m.requests+1
+		b.review(m)
+	}
 }
 
 // SetChecked records the verdict of an active health check. It stands until the next one.

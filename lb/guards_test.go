@@ -261,3 +261,27 @@ func TestRetriesStayWithinTheBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestBackoffEndsWhenTheBackendIsHeardFromAgain(t *testing.T) {
+	r := newRig(t, defaults(), backends(3))
+	r.end(0, 1, lb.Unreachable)
+	r.Reconnected(r.now, "unknown")
+	r.wantState(0, lb.StateBackoff)
+	r.Reconnected(r.now, r.backends[0].ID)
+	r.wantState(0, lb.StateActive)
+}
+
+func TestRequestThatHasTriedEveryUnreachableBackendGoesRoundThem(t *testing.T) {
+	r := newRig(t, defaults(), backends(3))
+	var request lb.Request
+	for range 3 {
+		request.Tried = append(request.Tried, r.call(request, ending(lb.Unreachable, 3)))
+	}
+	counts := make([]int, 3)
+	for range 6 {
+		counts[r.call(request, ending(lb.Cancelled, 3)).Index]++
+	}
+	if !slices.Equal(counts, []int{2, 2, 2}) {
+		t.Errorf("further attempts went %v", counts)
+	}
+}

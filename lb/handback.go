@@ -9,7 +9,7 @@ import (
 const (
 	// The limit is the mean reported load m plus margin × √(m+1), the spread of a random count. The
 	// margin moves so that handBackAim of the requests come back.
-	handBackAim = 0.2
+	handBackAim = 0.22
 	firstMargin = 1
 	leastMargin = 0.25
 	mostMargin  = 3
@@ -18,6 +18,9 @@ const (
 	// A token bucket bounds hand-backs whatever the margin: each request adds handBackCap, up to handBackBurst.
 	handBackCap   = 0.24
 	handBackBurst = 16
+
+	// refusableAttempts is how many of a request's attempts may be handed back.
+	refusableAttempts = 3
 
 	loadMemory   = 64
 	payoffMemory = 1024
@@ -53,18 +56,24 @@ type handBack struct {
 	timedAt      time.Duration
 }
 
-// limit returns a first attempt's BusyAbove.
-func (h *handBack) limit(random *rand.Rand) int {
-	h.credit = min(handBackBurst, h.credit+handBackCap)
-	if !h.on || h.credit < 1 {
+// limit returns the BusyAbove of an attempt that follows a number of earlier ones.
+func (h *handBack) limit(random *rand.Rand, earlier int) int {
+	if earlier == 0 {
+		h.credit = min(handBackBurst, h.credit+handBackCap)
+	}
+	if !h.on || h.credit < 1 || earlier >= refusableAttempts {
 		return -1
 	}
 	// Rounding at random lets a whole limit act as a fractional one.
 	return int(h.load.mean + (firstMargin+h.extraMargin)*math.Sqrt(h.load.mean+1) + random.Float64())
 }
 
-func (h *handBack) steer(returned bool) {
-	step := -handBackAim
+// steer moves the margin after an attempt that had a limit.
+func (h *handBack) steer(first, returned bool) {
+	var step float64
+	if first {
+		step = -handBackAim
+	}
 	if returned {
 		step++
 	}
@@ -73,7 +82,7 @@ func (h *handBack) steer(returned bool) {
 
 func (h *handBack) returned(now time.Duration, a *attempt) {
 	h.credit--
-	if a.replied {
+	if a.job.replied {
 		if h.logRoundTrip.samples == 0 {
 			// The assumption counts for a few samples, since the first may include a dial.
 			h.logRoundTrip = average{math.Log(float64(assumedRoundTrip)), roundTripMemory / 4}

@@ -60,7 +60,7 @@ func (b *Balancer) chooseOnRing(p *pool, r *Request) *member {
 		if b.now-m.readyAt < b.config.SlowStart && (m != home || !b.fadedIn(m, r.Hash)) {
 			continue
 		}
-		load, overloaded := b.hashedLoad(p, m)
+		load, overloaded := b.hashedLoad(p, m, r)
 		if !overloaded {
 			return m
 		}
@@ -72,7 +72,7 @@ func (b *Balancer) chooseOnRing(p *pool, r *Request) *member {
 	if home == nil {
 		return nil
 	}
-	if _, overloaded := b.hashedLoad(p, home); !overloaded {
+	if _, overloaded := b.hashedLoad(p, home, r); !overloaded {
 		return home
 	}
 	if lightest != nil {
@@ -122,11 +122,15 @@ func (b *Balancer) replaceLostWarmth() {
 	}
 }
 
-func (b *Balancer) hashedLoad(p *pool, m *member) (load float64, overloaded bool) {
+func (b *Balancer) hashedLoad(p *pool, m *member, r *Request) (load float64, overloaded bool) {
 	if b.config.HashLoadFactor <= 0 {
 		return 0, false
 	}
-	load = m.occupancy.advance(b.now, m.inFlight)
+	b.expireWork(m)
+	load = m.occupancy.advance(b.now, m.jobs.work)
+	if r.LongLived {
+		load += float64(m.jobs.streams)
+	}
 	if load < lightOccupancy {
 		return load, false
 	}
@@ -134,7 +138,11 @@ func (b *Balancer) hashedLoad(p *pool, m *member) (load float64, overloaded bool
 	if slowness := b.slowness(m); slowness > latencyTie {
 		load *= math.Exp(slowness)
 	}
-	mean := b.occupancy.advance(b.now, b.demand.inFlight) * p.share / float64(len(p.window.entries))
+	total := b.occupancy.advance(b.now, b.work)
+	if r.LongLived {
+		total += float64(b.demand.inFlight - b.work)
+	}
+	mean := total * p.share / float64(len(p.window.entries))
 	if b.config.Ring == EnvoyRing {
 		mean *= m.weight * float64(len(p.members)) / p.weight
 	}

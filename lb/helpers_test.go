@@ -55,6 +55,8 @@ type rig struct {
 	config   lb.Config
 	caller   lb.Caller
 	backends []lb.Backend
+	// beforeDone, if set, hears of each ending in overlapped.
+	beforeDone func(index int, outcome lb.Outcome)
 }
 
 func newRig(t testing.TB, config lb.Config, list []lb.Backend) *rig {
@@ -144,6 +146,9 @@ func (r *rig) overlapped(n, concurrency int, request lb.Request, answer behaviou
 		f := flights[next]
 		flights = append(flights[:next], flights[next+1:]...)
 		r.now = f.due
+		if r.beforeDone != nil {
+			r.beforeDone(f.pick.Index, f.outcome)
+		}
 		r.Replied(r.now, f.pick, lb.Reply{Load: -1})
 		r.Done(r.now, f.pick, f.outcome)
 	}

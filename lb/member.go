@@ -23,6 +23,8 @@ type member struct {
 	readyAt time.Duration
 	// pool is nil for terminating and unlisted members.
 	pool *pool
+	// entry is its place in the window in which it was last included.
+	entry int
 	// mark and coverage are scratch space for building a window.
 	mark     uint64
 	coverage float64
@@ -37,10 +39,20 @@ type member struct {
 	timerSlot int
 
 	inFlight int
+	jobs     jobs
 	// waiting counts the attempts in flight whose reply has not begun.
 	waiting            int
 	pickedAt           time.Duration
 	requests, failures uint64
+	// newestAttempt and newestSuccess are the latest attempts that it was sent and that it served, by the
+	// balancer's count.
+	newestAttempt, newestSuccess uint64
+	// servedSlot is its place in the balancer's recentlyServed, if it is still there.
+	servedSlot int
+	// abandonedAt is when a request to it was last given up, if none has succeeded since.
+	abandonedAt time.Duration
+	// combines says that it reports work and streams as one number.
+	combines bool
 
 	// logLatency is for people to read; choices use record.
 	logLatency average

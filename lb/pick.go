@@ -23,6 +23,12 @@ type Request struct {
 	Only string
 	// Uniform asks for a backend at random, with no window and no regard to load.
 	Uniform bool
+	// LongLived says that the request opens a stream, such as a WebSocket or a TCP connection. Streams
+	// are spread by their own number, and do not count as load against other requests.
+	LongLived bool
+	// Path is the request's path, without its query. From it the balancer learns which other requests
+	// are long-lived. It must stay valid until Done.
+	Path string
 }
 
 // Pick is one attempt at one backend. It stays valid across calls to Update.
@@ -34,6 +40,8 @@ type Pick struct {
 	BusyAbove int
 	// LastResort asks the receiver to serve the request even if it is draining.
 	LastResort bool
+	// LongLived says that the request is expected to be long-lived, and the receiver should count it so.
+	LongLived bool
 
 	member  *member
 	attempt *attempt
@@ -56,7 +64,7 @@ func (b *Balancer) hashes(r *Request) bool {
 
 // open reports whether a member can take the request in the ordinary way.
 func (b *Balancer) open(m *member, r *Request) bool {
-	return b.usable(m) && !b.onTrial(m) && !r.tried(m)
+	return b.usable(m) && !b.onTrial(m) && !b.awaitsPeers(m) && !r.tried(m)
 }
 
 // choose returns a request's backend, or nil, and whether it won a comparison of costs.
@@ -170,15 +178,35 @@ func (b *Balancer) betterOfTwo(w *window, r *Request, first *entry) (winner *mem
 	// Metropolis-Hastings rule, keeps its share in proportion to its weight.
 	surplus := second.weight < first.weight && b.random.Float64()*(w.total-second.weight) > w.total-first.weight
 	if b.config.Algorithm == LeastRequest {
-		if !surplus && float64(second.member.inFlight)/second.weight < float64(first.member.inFlight)/first.weight {
+		if !surplus && b.ownWork(second.member, r)/second.weight < b.ownWork(first.member, r)/first.weight {
 			return second.member, false
 		}
 		return first.member, false
 	}
-	if b.beats(w, second, first, surplus) {
-		return second.member, true
+	if b.overload.on && !r.LongLived {
+		if m := b.triage(first.member, second.member); m != nil {
+			return m, false
+		}
 	}
-	return first.member, true
+	best := first
+	if b.beats(w, r, second, first, surplus) {
+		best = second
+	}
+	if third := b.takeIdle(w, r); third != nil && b.beats(w, r, third, best, third.weight < best.weight) {
+		best = third
+	}
+	return best.member, true
+}
+
+// takeIdle returns the entry of the member that last reported a short queue, if it has not been used since.
+// A report is worth most while it is new, and two random draws would seldom find it in time.
+func (b *Balancer) takeIdle(w *window, r *Request) *entry {
+	m := b.lastIdle
+	b.lastIdle = nil
+	if m == nil || m.entry >= len(w.entries) || w.entries[m.entry].member != m || !b.open(m, r) {
+		return nil
+	}
+	return &w.entries[m.entry]
 }
 
 // lastResort finds the least bad member when no window has an open one.
@@ -187,7 +215,7 @@ func (b *Balancer) lastResort(r *Request) *member {
 	bestRank := ineligible
 	consider := func(m *member) {
 		rank := b.lastResortRank(m, r)
-		if rank < bestRank || rank == bestRank && best != nil && m.sooner(best) {
+		if rank < bestRank || rank == bestRank && best != nil && m.sooner(best, rank) {
 			best, bestRank = m, rank
 		}
 	}
@@ -209,7 +237,12 @@ func (b *Balancer) lastResort(r *Request) *member {
 	return best
 }
 
-func (m *member) sooner(other *member) bool {
+// sooner reports whether a member should be tried before another of the same rank.
+func (m *member) sooner(other *member, rank int) bool {
+	if rank == triedUnreachable {
+		// A request that keeps trying must go round them all.
+		return m.newestAttempt < other.newestAttempt
+	}
 	if m.state == StateBackoff {
 		return m.guards.backoffUntil < other.guards.backoffUntil
 	}

@@ -86,7 +86,7 @@ func (b *Balancer) Status(now time.Time) Status {
 			e := &w.entries[i]
 			described := &status.Backends[e.member.index]
 			described.Share = p.share * e.weight / w.total
-			described.Cost = b.cost(w, e) * math.Exp(b.slowness(e.member))
+			described.Cost = b.cost(w, e, &Request{}) * math.Exp(b.slowness(e.member))
 		}
 	}
 	return status

@@ -2,6 +2,7 @@ package lb
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 	"slices"
 	"sort"
@@ -15,6 +16,11 @@ const (
 	// lightCallerWindows windows, or to lightCallerSpread backends for each request in flight if that is more.
 	lightCallerWindows = 3
 	lightCallerSpread  = 4
+
+	// substitutesEach members share the load of each unusable one. They are looked for in at most
+	// substituteRounds times as many rounds as the window has members.
+	substitutesEach  = 3
+	substituteRounds = 2
 
 	// Together these keep twice the circle's length, times the replicas, within 64 bits.
 	maxReplicas = 1 << 21
@@ -157,4 +163,42 @@ func (b *Balancer) includeRound(p *pool, size int) (missing float64) {
 		missing -= b.include(&p.window, r.member, 1)
 	}
 	return missing
+}
+
+// includeSubstitutes spreads the part of a window that is unusable over other members, and returns what it
+// could not place.
+//
+// In each round the replicas are dealt evenly over all members, in an order that differs from round to
+// round. So every member is a substitute for about as many replicas as any other, which independent draws
+// would not give. Each takes only a part of a share, to smooth what unevenness is left.
+func (b *Balancer) includeSubstitutes(p *pool, missing float64, size int) float64 {
+	order := b.layCircle(p).order
+	replicas := uint64(b.caller.Replicas)
+	each := float64(substitutesEach)
+	if slices.ContainsFunc(p.window.excluded, func(m *member) bool { return m.state == StateEjected }) {
+		// Others may be broken in the same way, and finding that out costs several failed requests for each.
+		each = 1
+	}
+	left := min(size, int(math.Ceil(each*missing)))
+	for round := uint64(1); round <= uint64(substituteRounds*size) && left > 0; round++ {
+		salt := mix(round)
+		step := salt % replicas
+		for gcd(step, replicas) != 1 {
+			step++
+		}
+		slot := (uint64(b.caller.Index)*step + salt>>32) % replicas
+		m := order[int((float64(slot)+fraction(mix(salt)))/float64(replicas)*float64(len(order)))%len(order)].member
+		if m.mark != b.mark && b.usable(m) {
+			missing -= b.include(&p.window, m, missing/float64(left))
+			left--
+		}
+	}
+	return missing
+}
+
+func gcd(x, y uint64) uint64 {
+	for y != 0 {
+		x, y = y, x%y
+	}
+	return x
 }

@@ -70,9 +70,12 @@ func (b *Balancer) buildWindow(p *pool) {
 	default:
 		missing = float64(size)
 	}
-	// Substitutes come in an order that is this caller's own. If each caller took the next backend on
+	if missing > 0 && b.subsetting() == Aperture {
+		missing = b.includeSubstitutes(p, missing, size)
+	}
+	// Other substitutes come in an order that is this caller's own. If each caller took the next backend on
 	// the circle, all the callers of a dead backend would move to the same neighbours.
-	if missing > 0 {
+	if missing > 1e-9 {
 		for _, next := range b.privateOrder(p) {
 			if next.member.mark == b.mark {
 				continue
@@ -95,6 +98,7 @@ func (b *Balancer) include(w *window, m *member, coverage float64) float64 {
 		m.coverage += coverage
 	case usable:
 		m.mark, m.coverage = b.mark, coverage
+		m.entry = len(w.entries)
 		w.entries = append(w.entries, entry{member: m})
 	default:
 		m.mark, m.coverage = b.mark, coverage
@@ -111,6 +115,7 @@ func (b *Balancer) applyWeights(w *window) {
 	if b.config.Algorithm == Weighted {
 		usualCapacity, w.drifting = b.meanCapacity(w), true
 	}
+	relief := b.slowStartRelief(w)
 	for i := range w.entries {
 		e := &w.entries[i]
 		weight, warmth := e.member.weight, b.warmth(e.member)
@@ -120,7 +125,7 @@ func (b *Balancer) applyWeights(w *window) {
 				weight = usualCapacity
 			}
 		}
-		e.weight = weight * warmth * e.member.coverage
+		e.weight = weight * (warmth + relief*(1-warmth)) * e.member.coverage
 		w.total += e.weight
 		e.end = w.total
 		w.even = w.even && e.weight == w.entries[0].weight

@@ -83,12 +83,25 @@ func TestDefaultBalancerShunsFailuresWithoutEjection(t *testing.T) {
 	})
 }
 
-func TestPanicKeepsAServiceThatFailedAllOverInUse(t *testing.T) {
+func TestServiceThatFailedAllOverStaysInUseEvenWithoutPanic(t *testing.T) {
 	s := newScene(t, 3, nil)
+	web := s.web(policy{"balancer": "round-robin", "panic-threshold": "off"})
+	s.failures(30, s.caller.HTTP1Caller(web.URL("/?status=500")))
+	harness.Must(t, between("failures after the outage", s.failures(30, s.get(web)), 0, 0))
+}
+
+func TestPanicUsesEjectedBackendsWhenFewOthersAreLeft(t *testing.T) {
+	s := newScene(t, 3, nil)
+	setFailing := func(failing bool) {
+		s.backends[0].App.SetFailing(failing)
+		s.backends[1].App.SetFailing(failing)
+	}
 	s.needs(roundRobin, "panic-threshold", "50%", "off", func(p policy) error {
-		web := s.web(p)
-		s.failures(30, s.caller.HTTP1Caller(web.URL("/?status=500")))
-		return between("failures after the outage", s.failures(30, s.get(web)), 0, 0)
+		call := s.get(s.web(p))
+		setFailing(true)
+		s.failures(30, call)
+		setFailing(false)
+		return between("backends in use after the outage", len(harness.Count(t, 15, call)), 2, 3)
 	})
 }
 
