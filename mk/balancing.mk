@@ -1,4 +1,4 @@
-.PHONY: bench-tail bench-balancing
+.PHONY: bench-tail bench-balancing regret
 
 bench-tail: ## Measure tail latency beside a HAProxy per caller, with real processes (3 min)
 	@scripts/need apt:haproxy=haproxy apt:iptables=iptables apt:iproute2=ip apt:util-linux=setpriv
@@ -19,3 +19,6 @@ bench-balancing: build ## Check and print the simulated figures of docs/balancin
 	for fleet in 2 10 50 2000 '400 --busy-caller 10'; do \
 		$(SIMULATE) $(LIGHT) --duration 120s --baselines finagle --callers $$fleet || exit; \
 	done
+
+regret: build ## Compare the default policy with random choice in 1,000 simulated scenarios (2 min; SEED=first)
+	bin/outrigger simulate --regret 1000 --seed $(or $(SEED),100001)

@@ -8,8 +8,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
-// rolloutSteps is the number of batches in which a rollout replaces the backends.
-const rolloutSteps = 20
+// dialSteps is the number of batches in which a rollout replaces the backends.
+const dialSteps = 20
 
 // Dials counts the new pairs of a caller and a backend that changes to a fleet bring about, if each
 // caller connects to its whole subset and old connections linger.
@@ -26,7 +26,7 @@ func CountDials(ctx context.Context, fleet Fleet, rule Rule, seed uint64) (Dials
 	before := pods(seed, fleet.Backends)
 	grown := pods(seed, fleet.Backends+(fleet.Backends+9)/10)
 	var rollout [][]lb.Backend
-	list, batch := before, (fleet.Backends+rolloutSteps-1)/rolloutSteps
+	list, batch := before, (fleet.Backends+dialSteps-1)/dialSteps
 	for from := 0; from < len(list); from += batch {
 		list = slices.Clone(list)
 		for i := from; i < min(from+batch, len(list)); i++ {

@@ -96,7 +96,7 @@ func TestLoadStaysEvenWithAQuarterDead(t *testing.T) {
 		fleet = light(fleet)
 		fleet.Dead, fleet.Duration = fleet.Backends/4, fleet.Duration/4
 		result := run(t, fleet, outrigger(t), seed)
-		atMost(t, "busiest over mean", result.Busiest(), 1.25)
+		atMost(t, "busiest over mean", result.Busiest(), 1.1)
 		atMost(t, "failed", result.Failed, 0)
 	})
 }
@@ -125,7 +125,7 @@ func TestTailIsNearTheOracle(t *testing.T) {
 			eachSeed(t, func(t *testing.T, fleet Fleet, seed uint64) {
 				change(&fleet)
 				ours, oracle := run(t, fleet, outrigger(t), seed), run(t, fleet, named(t, "oracle"), seed)
-				atMost(t, "p99 over the oracle's", float64(ours.Latency(0.99))/float64(oracle.Latency(0.99)), 1.3)
+				atMost(t, "p99 over the oracle's", float64(ours.Latency(0.99))/float64(oracle.Latency(0.99)), 1.15)
 				atMost(t, "handed back", ours.HandedBack, 0.25)
 				atMost(t, "failed", ours.Failed, 0)
 			})

@@ -9,6 +9,9 @@ const (
 	attemptArrives
 	workEnds
 	replyArrives
+	pollEnds
+	timeoutExpires
+	rolloutSteps
 )
 
 type event struct {

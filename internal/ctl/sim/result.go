@@ -37,11 +37,20 @@ func (r *Result) Busiest() float64 {
 
 // Latency returns a quantile of the latency of the requests that succeeded, or zero if none did.
 func (r *Result) Latency(quantile float64) time.Duration {
+	return r.latencyAt(int(math.Ceil(quantile * float64(r.succeeded()))))
+}
+
+func (r *Result) succeeded() int {
 	total := 0
 	for _, n := range r.latencies {
 		total += n
 	}
-	left := int(math.Ceil(quantile * float64(total)))
+	return total
+}
+
+// latencyAt returns the time within which the quickest rank requests succeeded, or zero if fewer did.
+func (r *Result) latencyAt(rank int) time.Duration {
+	left := rank
 	for bucket, n := range r.latencies {
 		left -= n
 		if left <= 0 && n > 0 {
@@ -59,8 +68,8 @@ type tally struct {
 	latencies []int
 }
 
-func newTally(f *Fleet) tally {
-	return tally{served: make([]int, f.Backends), connected: make([]bool, f.Callers*f.Backends)}
+func newTally(callers, backends int) tally {
+	return tally{served: make([]int, backends), connected: make([]bool, callers*backends)}
 }
 
 func (t *tally) addAttempt(r *request, kind backendKind) {
@@ -104,7 +113,7 @@ func (w *world) result() Result {
 	if succeeded := t.requests - t.failed; succeeded > 0 {
 		mean := float64(succeeded) / float64(w.fleet.Backends-w.fleet.Dead-w.fleet.Failing)
 		for i, n := range t.served {
-			if kind := w.backends[i].kind; kind == healthy || kind == slow {
+			if kind := w.backends[i].kind; kind != dead && kind != failing {
 				result.Load = append(result.Load, float64(n)/mean)
 			}
 		}

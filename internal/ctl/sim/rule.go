@@ -67,17 +67,40 @@ func pods(seed uint64, count int) []lb.Backend {
 	return list
 }
 
+// pods returns the listed backends as service discovery gives them.
+func (w *world) pods() []lb.Backend {
+	list := make([]lb.Backend, len(w.listed))
+	for i, n := range w.listed {
+		list[i] = pod(w.seed, n)
+		if startedAt := w.backends[n].startedAt; startedAt > 0 {
+			list[i].ReadySince = epoch.Add(startedAt)
+		}
+	}
+	return list
+}
+
+// paths gives each kind of request a path of its own.
+var paths = [...]string{ordinary: "/call", bad: "/bad", stream: "/stream", poll: "/poll"}
+
 // Outrigger returns the rule that runs package lb under a call policy.
 func Outrigger(name string, call policy.Call) Rule {
 	return Rule{
 		Name:  name,
 		About: "The sidecar's own balancing code.",
 		install: func(w *world) newChooser {
-			list := pods(w.seed, w.fleet.Backends)
+			list := w.pods()
+			var sidecars []*sidecar
+			w.onListChange = func() {
+				list = w.pods()
+				for caller, s := range sidecars {
+					s.balancer.Update(w.clock(), call.Balancing, w.place(caller).caller(), list)
+				}
+			}
 			return func(caller int, random *rand.Rand) chooser {
 				balancer := lb.New(service, random)
 				balancer.Update(epoch, call.Balancing, w.place(caller).caller(), list)
-				return &sidecar{w, &call, balancer}
+				sidecars = append(sidecars, &sidecar{w, &call, balancer})
+				return sidecars[caller]
 			}
 		},
 		subset: func(caller place, list []lb.Backend) []int {
@@ -96,24 +119,30 @@ type sidecar struct {
 }
 
 func (s *sidecar) choose(r *request) (int, bool) {
-	request := lb.Request{Refusable: true, Tried: r.picks}
+	request := lb.Request{Refusable: true, Tried: r.picks, LongLived: r.kind == stream, Path: paths[r.kind]}
+	if r.pinned {
+		request.Only, r.pinned = pod(s.world.seed, r.backend).ID, false
+	}
 	if s.call.Balancing.Algorithm == lb.Hash {
 		request.Hash, request.HasHash = lb.HashKey(fmt.Sprint(r.key)), true
 	}
 	pick, found := s.balancer.Pick(epoch.Add(s.world.now), request)
 	if found {
-		r.picks, r.busyAbove = append(r.picks, pick), pick.BusyAbove
+		r.picks, r.busyAbove, r.longLived = append(r.picks, pick), pick.BusyAbove, pick.LongLived
 	}
-	return pick.Index, found
+	return s.world.listed[pick.Index], found
 }
 
 func (s *sidecar) learn(r *request) bool {
 	now, pick := epoch.Add(s.world.now), r.picks[len(r.picks)-1]
-	if r.outcome != lb.Unreachable {
-		s.balancer.Replied(now, pick, lb.Reply{Load: r.load})
+	if r.outcome != lb.Unreachable && r.outcome != lb.Cancelled && r.outcome != lb.TimedOut {
+		s.balancer.Replied(now, pick, lb.Reply{Load: r.load, Streams: r.streams})
 		if s.call.Balancing.Algorithm == lb.Weighted {
 			s.balancer.Report(now, pick, s.world.backends[r.backend].report)
 		}
+	}
+	if r.kind == stream && r.outcome == lb.Success {
+		return false // It stays open.
 	}
 	s.balancer.Done(now, pick, r.outcome)
 	if r.outcome != lb.Failure {

@@ -14,7 +14,7 @@ import (
 // modelled lists the annotations that make a difference to a simulation.
 var modelled = []string{
 	"balancer", "window", "subsetting", "hand-back", "hash-ring", "hash-load-factor",
-	"eject-after", "panic-threshold", "retry-on", "retries", "retry-budget",
+	"slow-start", "eject-after", "panic-threshold", "retry-on", "retries", "retry-budget",
 }
 
 func (o *options) rules() ([]sim.Rule, error) {

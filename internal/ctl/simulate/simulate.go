@@ -21,7 +21,7 @@ type options struct {
 	fleet                  sim.Fleet
 	set, compare, baseline []string
 	seed                   uint64
-	seeds                  int
+	seeds, regret          int
 	page                   string
 }
 
@@ -41,7 +41,8 @@ Baselines:
 ` + describeBaselines(),
 		Example: `  outrigger simulate --callers 50 --backends 30 --workers 4 --load 90%
   outrigger simulate --set window=20 --compare hand-back=off --baselines envoy,oracle
-  outrigger simulate --slow 20 --html plots.html`,
+  outrigger simulate --slow 20 --html plots.html
+  outrigger simulate --regret 100 --set slow-start=2m`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return o.run(command) },
 	}
@@ -67,6 +68,7 @@ Baselines:
 	flags.Uint64Var(&o.seed, "seed", 1, "first seed")
 	flags.IntVar(&o.seeds, "seeds", 1, "runs of each rule; the table shows their mean")
 	flags.StringVar(&o.page, "html", "", "also write a page of plots to this `file`")
+	flags.IntVar(&o.regret, "regret", 0, "compare the policy with random choice in this many drawn `scenarios`, numbered from --seed")
 	return command
 }
 
@@ -77,6 +79,9 @@ func (o *options) run(command *cobra.Command) error {
 	rules, err := o.rules()
 	if err != nil {
 		return err
+	}
+	if command.Flags().Changed("regret") {
+		return o.searchRegret(command, rules[0])
 	}
 	if o.page != "" {
 		// Better to say so now than after minutes of simulation.

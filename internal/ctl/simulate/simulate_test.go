@@ -46,6 +46,19 @@ func TestPageHasAFiniteCurveForEachRule(t *testing.T) {
 	}
 }
 
+func TestRegretListsTheWorstScenarios(t *testing.T) {
+	var out strings.Builder
+	command := New()
+	command.SetOut(&out)
+	command.SetArgs([]string{"--regret=6", "--seed=40"})
+	if err := command.Execute(); err != nil {
+		t.Fatal(err)
+	}
+	if rows := regexp.MustCompile(`(?m)^4\d +[-+].* within +\d+ callers`).FindAllString(out.String(), -1); len(rows) != 5 {
+		t.Errorf("%d scenarios are listed in\n%s", len(rows), &out)
+	}
+}
+
 func TestBadInputNamesItsCause(t *testing.T) {
 	for arg, want := range map[string]string{
 		"--set=window":               "name=value",
@@ -54,6 +67,8 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"--baselines=nginx":          "envoy",
 		"--load=0.8":                 "0.8% or 80%",
 		"--load=high":                "as in 80%",
+		"--regret=0":                 "from 1 to",
+		"--regret=3":                 "has no effect",
 		"--seeds=0":                  "--seeds",
 		"--dead=31":                  "from 0 to 30",
 		"--html=/no/such/plots.html": "/no/such",
