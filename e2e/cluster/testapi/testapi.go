@@ -36,6 +36,8 @@ type Reply struct {
 	Pod string
 	// ClientID is the outrigger-client-id that the application saw.
 	ClientID string
+	// Source is the IP address that the request came from.
+	Source string
 }
 
 // Calls orders requests, one after another, on connections that are kept open. None is ever retried.
@@ -60,6 +62,8 @@ type Tally struct {
 	Failures  map[string]int
 	Pods      map[string]int
 	ClientIDs map[string]int
+	// Sources counts them by the address that the server saw.
+	Sources map[string]int
 }
 
 func (t Tally) String() string {

@@ -87,7 +87,7 @@ type load struct {
 func startLoad(orders []testapi.Calls) *load {
 	ctx, stop := context.WithTimeout(context.Background(), longestLoad)
 	l := &load{stop: stop, name: rand.Text()[:8]}
-	l.tally = testapi.Tally{Failures: map[string]int{}, Pods: map[string]int{}, ClientIDs: map[string]int{}}
+	l.tally = testapi.Tally{Failures: map[string]int{}, Pods: map[string]int{}, ClientIDs: map[string]int{}, Sources: map[string]int{}}
 	for _, order := range orders {
 		l.workers.Go(func() { l.work(ctx, order) })
 	}
@@ -131,6 +131,7 @@ func (l *load) record(kind testapi.Kind, reply testapi.Reply, err error) {
 	}
 	l.tally.Pods[reply.Pod]++
 	l.tally.ClientIDs[reply.ClientID]++
+	l.tally.Sources[reply.Source]++
 }
 
 // soFar gives the totals alone; the maps are still being written.

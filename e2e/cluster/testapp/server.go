@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 
 	"github.com/outrigger-mesh/outrigger/e2e/cluster/testapi"
 )
@@ -80,14 +81,18 @@ func (s *server) start(broken chan<- error) {
 }
 
 // process writes the request's ID to the ledger first, so it is there even if the program dies before it replies.
-func (s *server) process(requestID, clientID string) ([]byte, error) {
+func (s *server) process(requestID, clientID, remote string) ([]byte, error) {
 	if requestID != "" {
 		if _, err := s.ledger.WriteString(requestID + "\n"); err != nil {
 			return nil, err
 		}
 	}
 	time.Sleep(s.work)
-	return json.Marshal(testapi.Reply{Pod: s.pod, ClientID: clientID})
+	source, _, err := net.SplitHostPort(remote)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(testapi.Reply{Pod: s.pod, ClientID: clientID, Source: source})
 }
 
 // answer takes the request's ID from a field or, for hooks and probes, from ?id=.
@@ -98,7 +103,7 @@ func (s *server) answer(w http.ResponseWriter, r *http.Request) {
 	}
 	extra, _ := time.ParseDuration(r.URL.Query().Get("work"))
 	time.Sleep(extra)
-	reply, err := s.process(r.Header.Get(requestIDField)+r.URL.Query().Get("id"), r.Header.Get(clientIDField))
+	reply, err := s.process(r.Header.Get(requestIDField)+r.URL.Query().Get("id"), r.Header.Get(clientIDField), r.RemoteAddr)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -108,6 +113,7 @@ func (s *server) answer(w http.ResponseWriter, r *http.Request) {
 
 func (s *server) UnaryCall(ctx context.Context, _ *grpc_testing.SimpleRequest) (*grpc_testing.SimpleResponse, error) {
 	field := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
-	reply, err := s.process(field(requestIDField), field(clientIDField))
+	caller, _ := peer.FromContext(ctx) // a server's context always has one
+	reply, err := s.process(field(requestIDField), field(clientIDField), caller.Addr.String())
 	return &grpc_testing.SimpleResponse{Payload: &grpc_testing.Payload{Body: reply}}, err
 }

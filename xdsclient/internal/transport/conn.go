@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
+
+	"github.com/outrigger-mesh/outrigger/internal/process/sockopt"
 )
 
 const (
@@ -88,10 +88,7 @@ func (c *Conn) AwaitRecovery(ctx context.Context) bool {
 }
 
 func (c *Conn) dial(ctx context.Context, _ string) (net.Conn, error) {
-	var dialer net.Dialer
-	if c.target.SocketMark != 0 && c.target.Network == "tcp" {
-		dialer.Control = c.mark
-	}
+	dialer := sockopt.Options{Mark: c.target.SocketMark}.Dialer()
 	conn, err := dialer.DialContext(ctx, c.target.Network, c.target.Address)
 	if err != nil {
 		return nil, err
@@ -99,19 +96,6 @@ func (c *Conn) dial(ctx context.Context, _ string) (net.Conn, error) {
 	socket := &countingConn{Conn: conn, received: &c.received}
 	c.socket.Store(socket)
 	return socket, nil
-}
-
-func (c *Conn) mark(_, _ string, raw syscall.RawConn) error {
-	var markErr error
-	if err := raw.Control(func(fd uintptr) {
-		markErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, c.target.SocketMark)
-	}); err != nil {
-		return err
-	}
-	if markErr != nil {
-		return fmt.Errorf("setting the socket mark: %w", markErr)
-	}
-	return nil
 }
 
 type countingConn struct {
