@@ -49,6 +49,10 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"retries", "0", func(v *values) { v.Retries = 0 }},
 		{"retry-budget", "50", func(v *values) { v.Balancing.RetryBudget = 0.5 }},
 		{"retry-budget", "off", func(v *values) { v.Balancing.RetryBudget = 0 }},
+		{"hedge", " Auto\n", func(v *values) { v.Hedge.Auto = true }},
+		{"hedge", "true", func(v *values) { v.Hedge.Auto = true }},
+		{"hedge", "50 MS", func(v *values) { v.Hedge.After = 50 * time.Millisecond }},
+		{"hedge", "0", func(*values) {}},
 		{"max-in-flight", "64", func(v *values) { v.MaxInFlight = 64 }},
 		{"zone", "TRUE", func(v *values) { v.Balancing.PreferZone = true }},
 		{"traffic-percent", "12.5%", func(v *values) { v.TrafficShare = 0.125 }},
@@ -116,6 +120,10 @@ func TestMistakesSayWhatToWrite(t *testing.T) {
 		{"retry-on", "5xx,unavail", `did you mean "unavailable"?`},
 		{"retry-on", "200", "from 400 to 599"},
 		{"retry-on", "non-idempotent", "name an outcome"},
+		{"hedge", "50", `"50ms"`},
+		{"hedge", "atuo", `did you mean "auto"?`},
+		{"hedge", "of", `did you mean "off"?`},
+		{"hedge", "p95", `want "auto", "off" or a duration`},
 		{"retry-budget", "0%", `set retries to "0"`},
 		{"traffic-percent", "101", "from 0 to 100"},
 		{"mtls", "strcit", `did you mean "strict"?`},
@@ -133,6 +141,14 @@ func TestMistakesSayWhatToWrite(t *testing.T) {
 		if len(got) != 1 || !strings.Contains(got[0].Message, c.want) || !strings.Contains(got[0].Message, Prefix+c.name) {
 			t.Errorf("%s: %q gives %v, want %s", c.name, c.text, got, c.want)
 		}
+	}
+}
+
+func TestNonIdempotentNeedsNoOutcomeBesideHedge(t *testing.T) {
+	annotations := Annotations{Prefix + "hedge": "auto", Prefix + "retry-on": "non-idempotent"}
+	call, _ := ResolveCall(Layer{Source: FromService, Annotations: annotations})
+	if problems := Validate(OnService, annotations); len(problems) > 0 || !reflect.DeepEqual(call.RetryOn, RetryOn{NonIdempotent: true}) {
+		t.Errorf("got %+v, with problems %v", call.RetryOn, problems)
 	}
 }
 

@@ -163,6 +163,12 @@ var table = []Definition{
 		set:     field(func(v *values) *float64 { return &v.Balancing.RetryBudget }, orOff("20%", parseRetryBudget)),
 	},
 	{
+		Name: "hedge", Default: "off", Values: "`auto`, a duration, or `off`",
+		Meaning: "How long a request waits for a reply before it [goes to a second backend as well](overload.md#hedging). " +
+			"`auto` follows the destination's own tail. Only idempotent methods do, unless `retry-on` lists `non-idempotent`.",
+		set: field(func(v *values) *Hedge { return &v.Hedge }, orOff("auto", parseHedge)),
+	},
+	{
 		Name: "max-in-flight", Default: "off", Values: "a number, or `off`",
 		Meaning: "The most requests that one caller has open to the destination. More wait in a short queue, then get 503.",
 		set:     field(func(v *values) *int { return &v.MaxInFlight }, orOff("", count(1, maxCount))),

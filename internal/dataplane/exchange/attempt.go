@@ -19,7 +19,11 @@ type attempt struct {
 	stream message.BackendStream
 	start  time.Time
 
-	open, failed bool
+	open, failed, hedged bool
+}
+
+func (a *attempt) begin(now time.Time, hop *Hop) {
+	a.endpoint, a.feedback, a.start, a.open = hop.Endpoint, hop.Feedback, now, true
 }
 
 // startAttempt asks the upstream where to go, and asks that backend's pool for a stream.
@@ -29,8 +33,8 @@ func (x *Exchange) startAttempt() {
 		x.giveUp(why)
 		return
 	}
-	a := &x.attempt
-	a.endpoint, a.feedback, a.start, a.open = hop.Endpoint, hop.Feedback, x.factory.Loop.Now(), true
+	a := x.attempt
+	a.begin(x.factory.Loop.Now(), &hop)
 	if hop.Endpoint != nil {
 		x.head.Terms = hop.Terms
 	}
@@ -38,13 +42,16 @@ func (x *Exchange) startAttempt() {
 		pool.OpenTCP(hop.Socket, (*replySide)(x))
 		return
 	}
-	need := pool.Need{
-		Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver,
-		Heavy: pool.IsHeavy(x.head), NewConnection: x.head.First || x.head.Version == message.Opaque,
-	}
-	hop.Pool.Acquire(&a.lease, (*replySide)(x), need)
+	hop.Pool.Acquire(&a.lease, (*replySide)(x), x.need(&hop))
 	if !x.finished && a.stream == nil {
 		x.pauseRequest()
+	}
+}
+
+func (x *Exchange) need(hop *Hop) pool.Need {
+	return pool.Need{
+		Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver,
+		Heavy: pool.IsHeavy(x.head), NewConnection: x.head.First || x.head.Version == message.Opaque,
 	}
 }
 
@@ -68,13 +75,22 @@ func (x *Exchange) hasLongBody() bool {
 func (x *Exchange) sendRequest(stream message.BackendStream) {
 	x.attempt.stream = stream
 	x.sidecarTime = time.Since(x.start)
+	x.setAttemptTimeout(0)
+	x.resumeRequest()
+	stream.Pause(x.clientCongested)
+	x.writeRequest(stream)
+}
+
+// setAttemptTimeout bounds the wait for a reply, of which the given part has passed.
+func (x *Exchange) setAttemptTimeout(waited time.Duration) {
 	if x.plan.AttemptTimeout > 0 {
-		x.factory.Loop.After(&x.ownTimers().wait, x.plan.AttemptTimeout, func() {
+		x.factory.Loop.After(&x.ownTimers().wait, max(0, x.plan.AttemptTimeout-waited), func() {
 			x.attemptFailed(failure.Failure{Reason: failure.Timeout, Progress: failure.Sent, Detail: "no reply within the route's timeout for one attempt"})
 		})
 	}
-	x.resumeRequest()
-	stream.Pause(x.clientCongested)
+}
+
+func (x *Exchange) writeRequest(stream message.BackendStream) {
 	stream.SendHead(x.head, x.headOnly)
 	if !x.headOnly {
 		x.sendReplay(stream)
@@ -97,24 +113,37 @@ func (x *Exchange) resumeRequest() {
 	x.down.Pause(false)
 }
 
-// endAttempt releases the backend, and tells the upstream how it did.
+// endAttempt ends the exchange's own attempt.
 func (x *Exchange) endAttempt(why failure.Failure) report.Attempt {
-	a := &x.attempt
+	x.stopAttemptTimers()
+	return x.closeAttempt(x.attempt, why, x.result(why))
+}
+
+func (x *Exchange) stopAttemptTimers() {
 	if x.timers != nil {
 		x.timers.wait.Stop()
 		x.timers.credit.Stop()
 	}
+}
+
+// result is what the exchange's own attempt has got so far.
+func (x *Exchange) result(why failure.Failure) Result {
+	if x.replyEnded {
+		why = failure.Failure{}
+	}
+	return Result{Attempt: report.Attempt{Status: x.status, Failure: why}, GRPCStatus: x.grpcStatus, Tunnel: x.tunnel, ClientClosed: x.halfClosed}
+}
+
+// closeAttempt releases the backend, and tells the upstream how it did.
+func (x *Exchange) closeAttempt(a *attempt, why failure.Failure, result Result) report.Attempt {
 	if a.stream != nil {
 		a.stream.Close(why)
 	}
 	a.lease.Release()
-	if x.replyEnded {
-		why = failure.Failure{}
-	}
-	record := report.Attempt{Endpoint: a.endpoint, Duration: x.factory.Loop.Now().Sub(a.start), Status: x.status, Failure: why}
+	result.Endpoint, result.Duration, result.Hedge = a.endpoint, x.factory.Loop.Now().Sub(a.start), a.hedged
 	if a.feedback != nil {
-		a.feedback.OnEnd(Result{Attempt: record, GRPCStatus: x.grpcStatus, Tunnel: x.tunnel, ClientClosed: x.halfClosed})
+		a.feedback.OnEnd(result)
 	}
 	*a = attempt{}
-	return record
+	return result.Attempt
 }

@@ -62,8 +62,12 @@ type Exchange struct {
 	plan   Plan
 	timers *timers
 
-	replay  replay
-	attempt attempt
+	replay replay
+	// attempt is the one that the exchange relays for. It is first, unless a hedge has taken over.
+	attempt *attempt
+	first   attempt
+	// hedge is nil unless the plan has Hedging.
+	hedge   *hedge
 	history history
 
 	requestBytes, replyBytes int64
@@ -97,7 +101,7 @@ func (x *Exchange) ownTimers() *timers {
 func (f *Factory) New(list *List, request Request, upstream Upstream) *Exchange {
 	request.Head.Fields = withoutClientID(request.Head.Fields)
 	x := f.free.Get()
-	x.factory, x.upstream, x.start = f, upstream, f.Loop.Now()
+	x.factory, x.upstream, x.start, x.attempt = f, upstream, f.Loop.Now(), &x.first
 	x.client, x.clientLinked, x.down, x.head = request.Client, request.Client.Linked(), request.Stream, request.Head
 	x.headOnly, x.requestEnded, x.grpcStatus = request.HeadOnly, request.HeadOnly, NoGRPCStatus
 	x.addMemory(headMemory(x.head))
@@ -124,6 +128,9 @@ func (x *Exchange) Head() *message.Head { return x.head }
 // Stream returns the stream towards the client.
 func (x *Exchange) Stream() message.Stream { return x.down }
 
+// RequestEnded reports whether the whole request has come.
+func (x *Exchange) RequestEnded() bool { return x.requestEnded }
+
 // ReplyBegun reports whether the client has been sent the head of a final reply.
 func (x *Exchange) ReplyBegun() bool { return x.replyBegun }
 
@@ -149,6 +156,7 @@ func (x *Exchange) Forward(plan Plan) {
 	}
 	x.plan, x.forwarded = plan, true
 	x.startAttempt()
+	x.scheduleHedge()
 }
 
 // Forwarded reports whether Forward has been called.

@@ -14,14 +14,20 @@ func (x *Exchange) readGRPCStatus(fields []message.Field) {
 	if x.head.Version != message.HTTP2 {
 		return
 	}
+	if code := grpcStatusOf(fields); code != NoGRPCStatus {
+		x.grpcStatus = code
+	}
+}
+
+func grpcStatusOf(fields []message.Field) int {
 	for i := range fields {
 		if fields[i].Name == "grpc-status" {
 			if code, ok := message.ParseLength(fields[i].Value); ok && code < 1<<10 {
-				x.grpcStatus = int(code)
-				return
+				return int(code)
 			}
 		}
 	}
+	return NoGRPCStatus
 }
 
 // withoutClientID removes the identity field and its look-alikes: CGI-style servers read '_', and

@@ -31,6 +31,7 @@ func (x *Exchange) Finish(why failure.Failure) {
 		x.timers.deadline.Stop()
 		x.timers.wait.Stop()
 	}
+	x.cancelHedge()
 	why.Progress = x.progress()
 	var last report.Attempt
 	attempted := x.attempt.open

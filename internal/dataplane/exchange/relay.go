@@ -23,6 +23,7 @@ func (r *requestSide) OnData(p []byte, end bool) {
 		x.attempt.stream.SendData(p, end)
 		x.finishIfEnded()
 	}
+	x.scheduleHedge()
 }
 
 func (r *requestSide) OnTrailers(fields []message.Field) {
@@ -36,10 +37,15 @@ func (r *requestSide) OnTrailers(fields []message.Field) {
 		up.SendTrailers(x.replay.trailers)
 	}
 	x.finishIfEnded()
+	x.scheduleHedge()
 }
 
 func (r *requestSide) OnHalfClose() {
 	r.halfClosed = true
+	(*Exchange)(r).cancelHedge() // the client has most likely given up
+	if observer, ok := r.upstream.(HalfCloseObserver); ok {
+		observer.OnHalfClose()
+	}
 	if up := r.attempt.stream; up != nil {
 		up.SendHalfClose()
 	}
@@ -84,11 +90,16 @@ func (r *replySide) OnHead(head *message.Head, end bool) {
 	if feedback := x.attempt.feedback; feedback != nil {
 		feedback.OnHead(head)
 	}
+	if x.racing() && x.policyListsReply() {
+		x.yieldToHedge(failure.Failure{})
+		return
+	}
 	if x.policyRetriesReply() && x.takeRetry() {
 		x.history.furthest = failure.Sent
 		x.retryAfterPause(failure.Failure{})
 		return
 	}
+	x.settleHedge()
 	x.replyBegun, x.tunnel = true, head.Tunnel
 	x.attempt.lease.NoteBody(head.Length)
 	x.dropReplay()

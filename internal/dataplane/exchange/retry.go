@@ -61,6 +61,8 @@ func (x *Exchange) attemptFailed(why failure.Failure) {
 	x.attempt.failed = true
 	x.history.count(why)
 	switch {
+	case x.racing():
+		x.yieldToHedge(why)
 	case x.mayResend(why):
 		x.recordAttempt(why)
 		x.startAttempt()
@@ -113,8 +115,12 @@ func (x *Exchange) policyRetriesFailure(why failure.Failure) bool {
 
 // policyRetriesReply is asked when the head of a reply has just come.
 func (x *Exchange) policyRetriesReply() bool {
+	return x.policyAllowsRetry() && x.policyListsReply()
+}
+
+func (x *Exchange) policyListsReply() bool {
 	on := x.plan.Retry.On
-	return x.policyAllowsRetry() && (on.ListsStatus(x.status) || on.ListsGRPCStatus(x.grpcStatus))
+	return on.ListsStatus(x.status) || on.ListsGRPCStatus(x.grpcStatus)
 }
 
 // takeRetry takes one from the budget, and reports whether there was one.

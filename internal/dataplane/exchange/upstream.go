@@ -24,6 +24,9 @@ type Upstream interface {
 	Done(x *Exchange)
 }
 
+// HalfCloseObserver is an Upstream that wants to hear of a client's FIN after a whole HTTP/1 request.
+type HalfCloseObserver interface{ OnHalfClose() }
+
 // Client is where an exchange's request came from.
 type Client interface {
 	// Linked reports whether the client is another sidecar.
@@ -41,7 +44,8 @@ type Plan struct {
 	Retry  Retry
 	// AttemptTimeout bounds each attempt's wait for a reply; zero means no bound.
 	AttemptTimeout time.Duration
-	// Reachability may be nil.
+	// Hedging and Reachability may be nil.
+	Hedging      Hedging
 	Reachability Reachability
 }
 

@@ -77,6 +77,7 @@ func (b *balanced) forward() {
 		Resend: exchange.ResendToAnyBackend,
 		Retry:  exchange.Retry{On: &call.RetryOn, Most: call.Retries, Budget: b.cluster.Balancer},
 
+		Hedging:      b.hedging(),
 		Reachability: b.conn.destination,
 	}
 	if b.exchange.Head().Version != message.Opaque {
@@ -101,6 +102,9 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		b.tried = append(b.tried, a.pick)
 	}
 	*a = attempt{request: b}
+	if sheds := countSheds(x.EarlierAttempts()); sheds > 0 {
+		return b.nextAfterShed(a, sheds)
+	}
 	mayFallBack := b.mayFallBack()
 	if mayFallBack && b.skipsEndpoints() {
 		return b.fallBack(), failure.Failure{}

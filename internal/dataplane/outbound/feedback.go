@@ -57,7 +57,7 @@ func (a *attempt) reportUtilization(fields []message.Field) {
 func (a *attempt) OnEnd(result exchange.Result) {
 	b, why := a.request, result.Failure
 	handedBack := why.Reason == failure.Busy || why.Reason == failure.Draining
-	if handedBack {
+	if handedBack || why.Reason == failure.Shed {
 		a.reportReply(why.Load)
 	}
 	if (handedBack || why.Stalled) && !a.insist {
@@ -68,7 +68,7 @@ func (a *attempt) OnEnd(result exchange.Result) {
 	}
 	outcome := a.outcome(&result)
 	b.cluster.Balancer.Done(b.conn.server.loop.Now(), a.pick, outcome)
-	if outcome == lb.Unreachable || outcome == lb.Failure && why.Reason != failure.None || why.Reason == failure.NotAllowed {
+	if outcome == lb.Unreachable || outcome == lb.Failure && why.Reason != failure.None || why.Reason == failure.NotAllowed || outcome == lb.Overloaded {
 		b.cluster.NoteFailure(a.endpoint, why)
 	}
 }
@@ -80,6 +80,8 @@ func (a *attempt) outcome(result *exchange.Result) lb.Outcome {
 		return lb.HandedBackBusy
 	case why.Reason == failure.Draining:
 		return lb.HandedBackDraining
+	case why.Reason == failure.Shed:
+		return lb.Overloaded
 	case why.Reason.Unreachable():
 		return lb.Unreachable
 	case result.Status >= 500 && result.ClientClosed:

@@ -10,6 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/hedge"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -24,7 +25,9 @@ type Cluster struct {
 	// Endpoints are those that this pod may use, in the order that the balancer has them.
 	Endpoints []*mesh.Endpoint
 	// InFlight counts the requests that max-in-flight applies to.
-	InFlight int
+	InFlight    int
+	Tail        hedge.Tail
+	HedgeBudget hedge.Budget
 
 	table        *Table
 	destinations int

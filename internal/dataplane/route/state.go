@@ -28,6 +28,7 @@ func (d *Destination) State(complete func(*Cluster, *report.Cluster)) report.Des
 
 func (c *Cluster) state() report.Cluster {
 	state := report.Cluster{Config: c.Config, Settings: c.settings, Balancer: c.Balancer.Status(c.table.Now())}
+	state.HedgeDelay = c.HedgeDelay(c.Call.Hedge)
 	for _, e := range c.Endpoints {
 		past := c.lastFailures[e.ID]
 		state.Backends = append(state.Backends, report.Backend{Endpoint: e, LastFailure: past.why, LastFailureTime: past.when})
