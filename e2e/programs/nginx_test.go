@@ -51,3 +51,15 @@ func TestNginxAllowsAndLimitsByAddress(t *testing.T) {
 		}
 	})
 }
+
+// ingress-nginx declares its ports as HTTP, and behind a cloud's load balancer expects the PROXY protocol on them.
+func TestNginxReadsThePROXYProtocolOnAPortNamedHTTP(t *testing.T) {
+	compare(t, []string{"nginx", "curl"}, func(t *testing.T, s *setup) {
+		web, callers := s.server("web"), []*host{s.client("one"), s.client("two")}
+		web.startNginx(8080, `server { listen 8080 proxy_protocol; return 200 "$proxy_protocol_addr "; }`)
+		url := "http://" + s.service(web, "http", 8080) + ":8080"
+		for _, caller := range append(callers, callers...) {
+			caller.expect(caller.ip()+" "+caller.ip(), curl("--haproxy-protocol", url, url)...)
+		}
+	})
+}

@@ -30,6 +30,9 @@ const (
 	// HTTP covers HTTP/1, HTTP/2 and gRPC: the client's first bytes tell which.
 	HTTP
 	TCP
+	// Mixed is for a pod's own port that a name declares as HTTP and something more telling as another protocol.
+	// HTTP is parsed as on an HTTP port, and what no HTTP server would accept is passed on. No Destination has it.
+	Mixed
 )
 
 // Destination is all that is known about one dialled address, with every reference resolved.

@@ -42,6 +42,9 @@ type Header struct {
 // Probes holds each probe by the path, under PathPrefix, at which the kubelet asks for it.
 type Probes map[string]Probe
 
+// Variable is the sidecar's environment variable that holds the probes.
+const Variable = "OUTRIGGER_PROBES"
+
 const probesVersion = 1
 
 type storedProbes struct {

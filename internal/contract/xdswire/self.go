@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -35,7 +36,11 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 	f.setNested("zone_replicas", zones)
 
 	ports := fields{}
+	var mixedPorts []uint32
 	for port, protocol := range self.Ports {
+		if protocol == mesh.Mixed {
+			protocol, mixedPorts = mesh.HTTP, append(mixedPorts, uint32(port))
+		}
 		ports.setText(strconv.Itoa(int(port)), protocolNames[protocol])
 	}
 	f.setNested("ports", ports)
@@ -48,6 +53,7 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 	f.setTexts("cluster_ranges", ranges)
 
 	typed := &metadatapb.Self{}
+	typed.MixedPorts = slices.Sorted(slices.Values(mixedPorts))
 	for _, address := range self.EmptyServices {
 		typed.EmptyServices = append(typed.EmptyServices, address.String())
 	}
@@ -94,6 +100,11 @@ func DecodeSelf(metadata *corev3.Metadata) (*mesh.Self, error) {
 	typed := &metadatapb.Self{}
 	if err := readTyped(metadata, typed); err != nil {
 		return nil, err
+	}
+	for _, port := range typed.GetMixedPorts() {
+		if self.Ports[uint16(port)] == mesh.HTTP {
+			self.Ports[uint16(port)] = mesh.Mixed
+		}
 	}
 	for _, text := range typed.GetEmptyServices() {
 		address, err := netip.ParseAddrPort(text)

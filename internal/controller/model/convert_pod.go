@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
 const templateHashLabel = "pod-template-hash"
@@ -64,22 +65,23 @@ func (c *converter) pod(source *corev1.Pod) *Pod {
 	}
 	pod.ports = slices.Concat(c.containerPorts("spec.containers", source.Spec.Containers),
 		c.containerPorts("spec.initContainers", source.Spec.InitContainers))
+	pod.httpsProbed = ports.ProbedByHTTPS(&source.Spec)
 	return pod
 }
 
 // containerPorts keeps the named TCP ports: the others declare nothing and no Service can refer to them.
 func (c *converter) containerPorts(path string, containers []corev1.Container) []namedPort {
-	var ports []namedPort
+	var named []namedPort
 	for i := range containers {
 		for j, port := range containers[i].Ports {
 			at := item(item(path, i)+".ports", j)
 			if port.Name != "" && c.isTCP(at, port.Protocol) {
 				number := c.port(at+".containerPort", port.ContainerPort)
-				ports = append(ports, namedPort{port.Name, number, declaredProtocol("", port.Name)})
+				named = append(named, namedPort{port.Name, number, ports.OnContainer(port.Name)})
 			}
 		}
 	}
-	return ports
+	return named
 }
 
 // ownerOf finds a pod's workload. The ReplicaSets of a Deployment are one, so that a rollout keeps its windows.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
 const (
@@ -86,7 +87,7 @@ func (c *converter) serviceAddresses(service *Service, source *corev1.Service) {
 }
 
 func (c *converter) servicePorts(sources []corev1.ServicePort) []servicePort {
-	var ports []servicePort
+	var converted []servicePort
 	for i, source := range sources {
 		path := item("spec.ports", i)
 		if !c.isTCP(path, source.Protocol) {
@@ -95,7 +96,7 @@ func (c *converter) servicePorts(sources []corev1.ServicePort) []servicePort {
 		port := servicePort{
 			name:     source.Name,
 			port:     c.port(path+".port", source.Port),
-			protocol: declaredProtocol(valueOr(source.AppProtocol, ""), source.Name),
+			declared: ports.OnService(valueOr(source.AppProtocol, ""), source.Name),
 		}
 		if source.NodePort != 0 {
 			port.nodePort = c.port(path+".nodePort", source.NodePort)
@@ -115,9 +116,9 @@ func (c *converter) servicePorts(sources []corev1.ServicePort) []servicePort {
 		default:
 			port.target = port.port
 		}
-		ports = append(ports, port)
+		converted = append(converted, port)
 	}
-	return ports
+	return converted
 }
 
 func trafficOf(source *corev1.Service) Traffic {
@@ -161,7 +162,7 @@ func (c *converter) slice(source *discoveryv1.EndpointSlice) *Slice {
 		if port.Port != nil && c.isTCP(item("ports", i), valueOr(port.Protocol, "")) {
 			name := valueOr(port.Name, "")
 			number := c.port(item("ports", i)+".port", *port.Port)
-			slice.ports = append(slice.ports, namedPort{name, number, declaredProtocol(valueOr(port.AppProtocol, ""), name)})
+			slice.ports = append(slice.ports, namedPort{name, number, ports.OnService(valueOr(port.AppProtocol, ""), name)})
 		}
 	}
 	for i, endpoint := range source.Endpoints {

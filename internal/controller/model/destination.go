@@ -9,6 +9,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
 // Family is an IP version.
@@ -75,7 +76,7 @@ func (v *View) Destination(dialled netip.AddrPort) Destination {
 		}
 	}
 	if pod := v.podAt(address); pod != nil {
-		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: v.exposureOf(pod).ports[dialled.Port()]}
+		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: v.exposureOf(pod).protocolForCallers(dialled.Port())}
 	}
 	return Destination{ConfirmedRemoval: len(services) > 0 || len(find[*removal](v, key)) > 0, Unmanaged: v.isUnmanaged(address)}
 }
@@ -135,7 +136,7 @@ func (v *View) serviceDestination(service *Service, port servicePort, family Fam
 	return Destination{
 		Kind:        mesh.Service,
 		Name:        service.id.String() + ":" + strconv.Itoa(int(port.port)),
-		Protocol:    port.protocol,
+		Protocol:    port.declared.Protocol,
 		Annotations: service.annotations,
 		Pool:        Pool{service.id.Namespace, service.id.Name, port.port, family, external && service.traffic.NodeLocal},
 	}
@@ -163,26 +164,54 @@ func (v *View) portOf(pool Pool) (*Service, servicePort, bool) {
 
 // exposure is how a pod is offered to callers.
 type exposure struct {
-	ports map[uint16]mesh.Protocol
+	declarations map[uint16][]ports.Declaration
 	// services holds "namespace/name", sorted.
 	services []string
 	// zone is what a slice says of the pod.
 	zone string
 }
 
+func (e exposure) declare(port uint16, declaration ports.Declaration) {
+	if port != 0 {
+		e.declarations[port] = append(e.declarations[port], declaration)
+	}
+}
+
+// protocols returns the pod's declared ports, as its own sidecar is to treat them.
+func (e exposure) protocols() map[uint16]mesh.Protocol {
+	protocols := map[uint16]mesh.Protocol{}
+	for port, declarations := range e.declarations {
+		if protocol := ports.Resolve(declarations); protocol != mesh.Undeclared {
+			protocols[port] = protocol
+		}
+	}
+	return protocols
+}
+
+// protocolForCallers leaves a mixed port to detection.
+func (e exposure) protocolForCallers(port uint16) mesh.Protocol {
+	if protocol := ports.Resolve(e.declarations[port]); protocol != mesh.Mixed {
+		return protocol
+	}
+	return mesh.Undeclared
+}
+
 // exposureOf finds the Services that lead to a pod in two ways: by their selectors, which work before the pod has an
 // address, and by their EndpointSlices, which also cover a Service that has no selector.
 func (v *View) exposureOf(pod *Pod) exposure {
-	e := exposure{ports: map[uint16]mesh.Protocol{}}
+	e := exposure{declarations: map[uint16][]ports.Declaration{}}
 	for _, port := range pod.ports {
-		declare(e.ports, port.port, port.protocol)
+		e.declare(port.port, port.declared)
+	}
+	for _, port := range pod.httpsProbed {
+		e.declare(port, ports.Probed)
 	}
 	for name, value := range pod.labels {
 		for _, service := range find[*Service](v, labelKey(bySelector, pod.id.Namespace, name, value)) {
 			if service.selects(pod) {
 				e.services = append(e.services, service.id.String())
 				for _, port := range service.ports {
-					declare(e.ports, port.targetOn(pod), port.protocol)
+					e.declare(port.targetOn(pod), port.declared)
 				}
 			}
 		}
@@ -209,7 +238,7 @@ func (v *View) exposeBySlice(e *exposure, pod *Pod, address netip.Addr, slice *S
 	e.services = append(e.services, service.id.String())
 	for _, port := range service.ports {
 		target := v.targetIn(slice, service, port, pod)
-		declare(e.ports, target.port, cmp.Or(port.protocol, target.protocol))
+		e.declare(target.port, cmp.Or(port.declared, target.declared))
 	}
 	for _, listed := range slice.endpoints {
 		if listed.address == address {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
 // Kind is a kind of object, spelt as Kubernetes does.
@@ -87,7 +87,7 @@ type servicePort struct {
 	// One of target and targetName is set.
 	target     uint16
 	targetName string
-	protocol   mesh.Protocol
+	declared   ports.Declaration
 }
 
 func (s *Service) keys() []Key {
@@ -153,7 +153,7 @@ type Slice struct {
 type namedPort struct {
 	name     string
 	port     uint16
-	protocol mesh.Protocol
+	declared ports.Declaration
 }
 
 // listing is one endpoint of a slice.
@@ -197,6 +197,8 @@ type Pod struct {
 	owner     ID
 	addresses []netip.Addr
 	ports     []namedPort
+	// httpsProbed holds the ports that have an HTTPS probe.
+	httpsProbed []uint16
 
 	meshed       bool
 	skippedPorts policy.Ports

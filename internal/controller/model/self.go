@@ -59,7 +59,7 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 		Caller:         lb.Caller{ID: pod.uid, Workload: pod.workload(), Zone: v.zoneOf(pod.node, cmp.Or(pod.zone, exposed.zone))},
 		Terminating:    pod.terminating,
 		PodAnnotations: pod.annotations,
-		Ports:          exposed.ports,
+		Ports:          exposed.protocols(),
 		Services:       exposed.services,
 		ClusterRanges:  v.ranges(),
 		EmptyServices:  v.emptyServices(namespace),

@@ -2,6 +2,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -30,7 +31,7 @@ It exits with status 1 if it finds an error, and 0 if it finds only warnings.`,
   kustomize build prod | outrigger check -
   outrigger check --namespace shop`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r := &report{out: cmd.OutOrStdout()}
+			r := &report{out: cmd.OutOrStdout(), defaultNamespace: cmp.Or(namespace, "default")}
 			files = append(files, args...)
 			if len(files) > 0 {
 				checkFiles(r, files, cmd.InOrStdin(), namespace)
@@ -58,6 +59,9 @@ It exits with status 1 if it finds an error, and 0 if it finds only warnings.`,
 type report struct {
 	out                       io.Writer
 	objects, errors, warnings int
+	// services holds the Services read so far, by namespace. defaultNamespace is for objects that name none.
+	services         map[string][]service
+	defaultNamespace string
 }
 
 // fail and warn take a place, which may be empty, such as a file and line.

@@ -23,7 +23,8 @@ const (
 
 type collection struct{ group, kind, prefix, resource string }
 
-// collections lists what is checked, in order. Workloads come before pods, since that is where a pod's mistake is fixed.
+// collections lists what is checked, in order. Services come first, since they say what pods' ports speak.
+// Workloads come before pods, since that is where a pod's mistake is fixed.
 var collections = []collection{
 	{"", "Service", "/api/v1", "services"},
 	{"apps", "Deployment", "/apis/apps/v1", "deployments"},
@@ -154,6 +155,7 @@ func (c *cluster) checkItem(i item) error {
 	if err != nil {
 		return err
 	}
+	c.noteService(o, i)
 	namespace := c.namespaces[o.Metadata.Namespace]
 	if o.Role != inject.IsPod {
 		// Owned workloads, such as a Deployment's old ReplicaSets, would only repeat their owner's past mistakes.

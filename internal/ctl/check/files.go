@@ -39,6 +39,7 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 	}
 	namespaces := map[string]*inject.Metadata{}
 	for _, o := range objects {
+		r.noteService(o.Object, o.source)
 		if o.Role == inject.IsNamespace {
 			namespaces[o.Metadata.Name] = &o.Metadata
 		}

@@ -40,7 +40,7 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 	if err != nil {
 		r.fail(locate(o.PodPath), o.String()+": injection would refuse it: "+err.Error())
 	}
-	for _, warning := range plan.Warnings {
+	for _, warning := range append(plan.Warnings, r.portConflicts(o)...) {
 		r.warn(locate(o.PodPath), o.String()+": "+warning)
 	}
 }

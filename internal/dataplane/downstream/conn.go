@@ -25,6 +25,9 @@ import (
 type Owner interface {
 	// OnDetected gets what Sniff found, and must call one of the connection's Serve methods, or StopSniffing.
 	OnDetected(detect.Verdict, Expectation)
+	// OnProxyHeader gets the PROXY protocol header with which a connection starts on a port that is declared as HTTP.
+	// It must call ServeTCP, or Sniff again, and return the number of bytes that it has consumed.
+	OnProxyHeader(header []byte) int
 	// OnBoundLogin hears of an HTTP/1 request with a login, such as NTLM, that holds for its connection.
 	// All later requests need the same backend connection. It may call ServeTCP.
 	OnBoundLogin()
@@ -64,6 +67,8 @@ type Conn struct {
 	http2   *h2.Conn
 
 	linked, retiring, closed bool
+	// proxied is set once a PROXY header has arrived. A connection has at most one.
+	proxied bool
 }
 
 // Open takes a socket over. It reads nothing until Sniff or one of the Serve methods is called.
@@ -102,6 +107,12 @@ func (c *Conn) ServeHTTP1() {
 	if c.retiring {
 		c.http1.Retire()
 	}
+}
+
+// RefuseAsHTTP1 answers bytes that are no request as an HTTP/1 server does, by which some clients know to drop TLS.
+func (c *Conn) RefuseAsHTTP1(why failure.Failure) {
+	c.StopSniffing()
+	http1.Refuse(c.Socket, (*codecServer)(c), why)
 }
 
 // ServeHTTP2 reads HTTP/2 requests.

@@ -23,7 +23,11 @@ const (
 	ExpectClient
 	// ExpectHTTP is ExpectClient on a port that is declared as HTTP.
 	ExpectHTTP
+	// ExpectMixed is ExpectAnything on a port where nothing that could be a request may pass unparsed.
+	ExpectMixed
 )
+
+func (e Expectation) letsBackendSpeakFirst() bool { return e == ExpectAnything || e == ExpectMixed }
 
 // sniffer is a connection's handler until its protocol is known.
 type sniffer struct {
@@ -36,14 +40,14 @@ type sniffer struct {
 	speculation *speculation
 }
 
-// Sniff reads until it can tell the protocol, and then calls the owner's OnDetected. With ExpectAnything,
+// Sniff reads until it can tell the protocol, and then calls the owner's OnDetected. If the expectation allows,
 // a backend is dialled once the client has been silent for the given time, in case it is the backend that speaks first.
 func (c *Conn) Sniff(expects Expectation, silence time.Duration) {
 	s := &sniffer{conn: c, expects: expects}
 	c.sniffer = s
 	c.Socket.SetHandler(s)
 	switch expects {
-	case ExpectAnything:
+	case ExpectAnything, ExpectMixed:
 		c.factory.Loop.After(&s.timer, silence, s.speculate)
 	case ExpectClient:
 		s.setDeadline()
@@ -85,10 +89,25 @@ func (s *sniffer) onDeadline() {
 	c.Socket.Reset()
 }
 
-// OnBytes implements loop.Handler. It consumes nothing: the next handler starts from the first byte.
+// OnBytes implements loop.Handler. It consumes nothing but a PROXY header: the next handler starts from the first byte.
 func (s *sniffer) OnBytes(p []byte) int {
 	s.heard = true
-	switch verdict := detect.Classify(p); {
+	if (s.expects == ExpectHTTP || s.expects == ExpectMixed) && !s.conn.proxied {
+		length, partial := detect.ProxyHeader(p)
+		if partial {
+			s.setDeadline()
+			return 0
+		}
+		if length > 0 {
+			s.conn.proxied = true
+			return s.conn.owner.OnProxyHeader(p[:length])
+		}
+	}
+	classify := detect.Classify
+	if s.expects == ExpectMixed {
+		classify = detect.ClassifyMixed
+	}
+	switch verdict := classify(p); {
 	case verdict.Final():
 		s.decide(verdict)
 	case verdict != detect.Unclear || s.expects != ExpectAnything:
@@ -101,7 +120,7 @@ func (s *sniffer) OnBytes(p []byte) int {
 
 // OnEOF implements loop.Handler.
 func (s *sniffer) OnEOF() {
-	if !s.heard && s.expects != ExpectAnything {
+	if !s.heard && !s.expects.letsBackendSpeakFirst() {
 		s.conn.StopSniffing()
 		s.conn.Socket.Close()
 		return

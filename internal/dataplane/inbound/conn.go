@@ -30,8 +30,10 @@ type conn struct {
 	allowedUnder *mesh.Self
 
 	application pool.Cache
-	// private holds the connection to the application that a login has bound to this one.
+	// private holds the connections to the application that a login or a PROXY header has bound to this one.
 	private *pool.Pool
+	// screened is set if sniffing lets through as TCP only what cannot be HTTP.
+	screened bool
 }
 
 func (s *Server) newConn(socket *loop.Socket, peer, dialed netip.AddrPort) *conn {
@@ -66,9 +68,11 @@ func (c *conn) setMaxAge() {
 func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation) {
 	declaredTCP := c.port.Protocol == mesh.TCP
 	switch {
-	case verdict == detect.Link && c.Identity == "":
+	case verdict == detect.Link && c.Identity == "" && c.private == nil: // no sidecar sends a PROXY header first
 		c.StopSniffing()
 		c.acceptLink()
+	case verdict == detect.TLS && expects == downstream.ExpectHTTP:
+		c.RefuseAsHTTP1(tlsOnHTTPPort(c.Dialed.Port()))
 	case verdict == detect.HTTP2 && !declaredTCP:
 		c.ServeHTTP2()
 	case verdict == detect.HTTP1 && !declaredTCP, expects == downstream.ExpectHTTP:

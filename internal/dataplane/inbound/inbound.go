@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
-	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
@@ -54,8 +53,8 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	switch {
 	case c.Denial().Reason != failure.None:
 		c.Sniff(downstream.ExpectClient, 0)
-	case c.port.Protocol == mesh.HTTP:
-		c.Sniff(downstream.ExpectHTTP, 0)
+	case c.port.ParsesHTTP():
+		c.sniffForHTTP()
 	default:
 		c.Sniff(downstream.ExpectAnything, c.silence())
 	}

@@ -2,9 +2,7 @@ package inbound
 
 import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
-	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 )
@@ -35,7 +33,7 @@ func (l *local) admit(x *exchange.Exchange) {
 	if head.Version != message.Opaque && l.Identity != "" {
 		head.Fields = append(head.Fields, message.Field{Name: message.ClientIDField, Value: l.Identity})
 	}
-	if head.Tunnel && head.Method == "CONNECT" && l.port.Protocol == mesh.HTTP {
+	if head.Tunnel && head.Method == "CONNECT" && l.port.ParsesHTTP() {
 		// An application that answers every method with 200 would read the tunnel as further requests.
 		head.Fields = append(head.Fields, message.Field{Name: "Connection", Value: "close"})
 	}
@@ -52,7 +50,7 @@ func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	switch head := x.Head(); {
 	case l.private != nil:
 		hop.Pool = l.private
-	case head.Version == message.Opaque && l.port.Protocol == mesh.HTTP && !head.Terms.Probe:
+	case head.Version == message.Opaque && (*conn)(l).mustParseTCP() && !head.Terms.Probe:
 		return l.parseInProcess(hop)
 	default:
 		hop.Pool = l.server.pools.GetCached(&l.application, (*conn)(l).applicationKey())
@@ -71,7 +69,7 @@ func (l *local) parseInProcess(hop exchange.Hop) (exchange.Hop, failure.Failure)
 	inner := s.newConn(far, l.Peer, l.Dialed)
 	inner.Identity, inner.chain = l.Identity, l.chain
 	inner.setMaxAge()
-	inner.Sniff(downstream.ExpectHTTP, 0)
+	inner.sniffForHTTP()
 	hop.Socket = near
 	return hop, failure.Failure{}
 }

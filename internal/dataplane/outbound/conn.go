@@ -75,7 +75,7 @@ func (c *conn) serve(declared mesh.Protocol) {
 		c.ServeTCP()
 	case mesh.HTTP:
 		c.Sniff(downstream.ExpectHTTP, 0)
-	case mesh.Undeclared:
+	case mesh.Undeclared, mesh.Mixed:
 		c.Sniff(downstream.ExpectAnything, clientSilence)
 	}
 }
@@ -90,6 +90,12 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 	default:
 		c.ServeTCP()
 	}
+}
+
+// OnProxyHeader carries the connection as TCP, since the header speaks for all of it. A meshed receiver parses the rest.
+func (c *conn) OnProxyHeader([]byte) int {
+	c.ServeTCP()
+	return 0
 }
 
 // OnBoundLogin carries the rest of the connection as TCP, which keeps it on one backend connection.

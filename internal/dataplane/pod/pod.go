@@ -49,6 +49,9 @@ type Port struct {
 	Load int32
 }
 
+// ParsesHTTP reports whether every request to the port is parsed, whatever the caller takes the port for.
+func (p *Port) ParsesHTTP() bool { return p.Protocol == mesh.HTTP || p.Protocol == mesh.Mixed }
+
 // New returns the state of a pod that has no configuration yet.
 func New(memoryBudget int64) *State {
 	return &State{Memory: Memory{Budget: memoryBudget}, ports: map[uint16]*Port{}}

@@ -117,6 +117,8 @@ func (p *Pool) dialUnmeshed(alpn string, done func(*loop.Socket, failure.Failure
 			why = p.connectFailure(result.connectErr)
 		} else if result.handshakeErr != nil {
 			why = p.handshakeFailure(result.handshakeErr)
+		} else if p.Preamble != nil {
+			result.socket.Write(p.Preamble)
 		}
 		done(result.socket, why)
 	})

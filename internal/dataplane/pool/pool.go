@@ -53,10 +53,14 @@ type Key struct {
 type Pool struct {
 	// TLS makes the configuration that the key's TLSKey names; nil means plaintext.
 	TLS func() (*tls.Config, error)
+	// Preamble is sent first on each new connection to the application.
+	Preamble []byte
 
 	set     *Set
 	key     Key
 	private bool
+	// abandoned is set once a private pool's client has gone. It is in no set, so nothing else would close its connections.
+	abandoned bool
 	// removed is set once the pool has left its set, since a Cache may still hold it.
 	removed     bool
 	leases      leaseList
@@ -89,8 +93,9 @@ func (p *Pool) Leases() int { return p.leases.length }
 
 // Abandon closes the connections of a private pool whose client has gone.
 func (p *Pool) Abandon() {
-	p.private = false
+	p.private, p.abandoned = false, true
 	p.closeIdleSince(p.set.loop.Now())
+	p.retireShared(func(*sharedConn) bool { return true })
 }
 
 // count makes a socket one of the pool's connections until it closes.

@@ -103,6 +103,9 @@ func (d *sharedDial) dialHTTP2() {
 			c.AssumeStreamLimit(p.shared[0].StreamLimit())
 		}
 		d.succeed(c)
+		if p.abandoned {
+			c.Shutdown()
+		}
 	}))
 }
 

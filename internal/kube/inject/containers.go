@@ -17,7 +17,7 @@ import (
 
 const (
 	sidecarProgram = "/usr/local/bin/sidecar"
-	probesVariable = "OUTRIGGER_PROBES"
+	probesVariable = probe.Variable
 
 	mountPath       = "/var/run/outrigger"
 	tokenFile       = "token"

@@ -32,6 +32,9 @@ type Self struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The addresses, as "10.96.0.80:80", of the Services in the pod's namespace that have no endpoints.
 	EmptyServices []string `protobuf:"bytes,1,rep,name=empty_services,json=emptyServices,proto3" json:"empty_services,omitempty"`
+	// The ports, among those that the "ports" key calls "http", that also take protocols which cannot be HTTP.
+	// A sidecar that does not know this field refuses those protocols there.
+	MixedPorts    []uint32 `protobuf:"varint,2,rep,packed,name=mixed_ports,json=mixedPorts,proto3" json:"mixed_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -69,6 +72,13 @@ func (*Self) Descriptor() ([]byte, []int) {
 func (x *Self) GetEmptyServices() []string {
 	if x != nil {
 		return x.EmptyServices
+	}
+	return nil
+}
+
+func (x *Self) GetMixedPorts() []uint32 {
+	if x != nil {
+		return x.MixedPorts
 	}
 	return nil
 }
@@ -123,9 +133,11 @@ var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDe
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
-	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"-\n" +
+	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"N\n" +
 	"\x04Self\x12%\n" +
-	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\"(\n" +
+	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\x12\x1f\n" +
+	"\vmixed_ports\x18\x02 \x03(\rR\n" +
+	"mixedPorts\"(\n" +
 	"\bListener\x12\x1c\n" +
 	"\tunmanaged\x18\x01 \x01(\bR\tunmanagedBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
 
