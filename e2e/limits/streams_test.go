@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 )
@@ -61,7 +63,7 @@ func TestTenThousandIdleTCPStreamsFitTheMemoryLimit(t *testing.T) {
 		// mostLinks is what docs/link.md allows at this memory limit, with one for each backend on top.
 		mostLinks = 286 + peers*ports
 		// firstBytes fills a TLS record, so that each link's buffers grow to their full size.
-		firstBytes = 32 << 10
+		firstBytes = 16 << 10
 	)
 	for name, outbound := range map[string]bool{"to many backends": true, "from many callers": false} {
 		t.Run(name, func(t *testing.T) {
@@ -80,26 +82,21 @@ func TestTenThousandIdleTCPStreamsFitTheMemoryLimit(t *testing.T) {
 				startEchoServer(t, pod)
 			}
 			l.Service(harness.ServiceSpec{Name: "all", Ports: declared}, backends...)
-			data := make([]byte, firstBytes)
-			exchange := func(conn net.Conn, size int) {
-				conn.SetDeadline(time.Now().Add(harness.Patience))
-				conn.Write(data[:size])
-				_, err := io.ReadFull(conn, data[:size])
-				harness.Must(t, err)
-			}
-			var conns []net.Conn
-			for i := range streams {
+			conns := make([]net.Conn, streams)
+			inParallel(t, streams, func(i int) error {
 				caller, backend := others[i%peers], hub
 				if outbound {
 					caller, backend = backend, caller
 				}
-				conn := caller.Dial(backend.Addr(uint16(firstPort + i/peers%ports)))
-				exchange(conn, firstBytes)
-				conns = append(conns, conn)
-			}
-			for _, conn := range conns {
-				exchange(conn, 1)
-			}
+				conn, err := caller.DialContext(t.Context(), "tcp", backend.Addr(uint16(firstPort+i/peers%ports)))
+				if err != nil {
+					return err
+				}
+				t.Cleanup(func() { conn.Close() })
+				conns[i] = conn
+				return expectEcho(conn, firstBytes)
+			})
+			inParallel(t, streams, func(i int) error { return expectEcho(conns[i], 1) })
 			harness.Eventually(t, func() error {
 				links := hub.Metrics().Sum("outrigger_connections", `kind="link"`)
 				if links <= peers*ports || links > mostLinks {
@@ -110,4 +107,21 @@ func TestTenThousandIdleTCPStreamsFitTheMemoryLimit(t *testing.T) {
 			})
 		})
 	}
+}
+
+func inParallel(t *testing.T, count int, do func(i int) error) {
+	var group errgroup.Group
+	group.SetLimit(50)
+	for i := range count {
+		group.Go(func() error { return do(i) })
+	}
+	harness.Must(t, group.Wait())
+}
+
+func expectEcho(conn net.Conn, size int) error {
+	data := make([]byte, size)
+	conn.SetDeadline(time.Now().Add(harness.Patience))
+	conn.Write(data)
+	_, err := io.ReadFull(conn, data)
+	return err
 }

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
+	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
 var cutFor = flag.Duration("cut", 14*time.Second, "how long the network is cut in TestEverythingOutlastsAPartition")
@@ -66,6 +68,9 @@ func (r *route) call(ctx context.Context) {
 }
 
 func TestEverythingOutlastsAPartition(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes half a minute")
+	}
 	t.Parallel()
 	const recoverWithin = 2 * time.Second
 	l := harness.New(t)
@@ -244,4 +249,40 @@ func TestARequestThatItsClientGaveUpInAPartitionIsNotDeliveredAfterIt(t *testing
 			t.Errorf("the application got %d requests, want 1", got)
 		}
 	})
+}
+
+func TestABackendIsUsedAgainSoonAfterAPartition(t *testing.T) {
+	t.Parallel()
+	// By then the balancer has backed off for up to 10 s.
+	const cut, useWithin = 14 * time.Second, 3 * time.Second
+	l := harness.New(t)
+	backends, caller := l.Pods(2, strict("web")), l.Pod(harness.PodSpec{Name: "caller"})
+	for _, backend := range backends {
+		backend.ServeWeb(httpPort)
+	}
+	lost := backends[1]
+	url := inTurn(l, "web", "http", httpPort, backends...).URL("/")
+	load := harness.StartLoad(t, 1, caller.HTTP1Caller(url)) // one of its calls goes into the cut, and must outlast it
+	load.Await(10)
+	lost.Exec("iptables", "-I", "INPUT", "-i", "eth0", "-j", "DROP")
+	others := harness.StartLoad(t, 1, func(ctx context.Context) (string, error) {
+		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		defer cancel()
+		time.Sleep(50 * time.Millisecond)
+		return testapp.Get(ctx, onNewConnections(caller), url)
+	})
+	time.Sleep(cut)
+	before := others.Answers()[lost.Name]
+	lost.Exec("iptables", "-D", "INPUT", "1")
+	healed := time.Now()
+	harness.Eventually(t, func() error {
+		if others.Answers()[lost.Name] == before {
+			return errors.New("the backend is not used")
+		}
+		return nil
+	})
+	if took := time.Since(healed); took > useWithin {
+		t.Errorf("the backend was used again after %s", took)
+	}
+	load.StopClean()
 }

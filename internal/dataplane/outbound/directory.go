@@ -12,3 +12,14 @@ type directory Server
 func (s *directory) IsGone(key pool.Key) bool {
 	return key.UID != "" && !key.AnyPod && (*Server)(s).watch(key.Address).LacksPod(key.UID)
 }
+
+// OnReachable lets the balancers use the backend again at once.
+func (s *directory) OnReachable(key pool.Key) {
+	for _, c := range s.clusters {
+		for _, e := range c.Endpoints {
+			if e.Address == key.Address {
+				c.Balancer.Reconnected(s.loop.Now(), e.ID)
+			}
+		}
+	}
+}

@@ -57,3 +57,16 @@ func (p *Pool) countLinks(change int) {
 		p.set.links += change
 	}
 }
+
+// retireSpareLinks gives back the room of the links that have had no new stream since the given time. Each lane keeps one.
+func (p *Pool) retireSpareLinks(limit time.Time) {
+	if p.key.Kind != Meshed {
+		return
+	}
+	var kept [lanes]bool
+	p.retireShared(func(c *sharedConn) bool {
+		spare := kept[c.lane]
+		kept[c.lane] = spare || c.usable()
+		return spare && c.Streams() == 0 && c.lastUsed.Before(limit)
+	})
+}

@@ -11,6 +11,8 @@ import (
 const (
 	// idleShared is how long a link or an HTTP/2 connection stays open with no request.
 	idleShared = 2 * time.Minute
+	// idleSpare is that time for the links that a pool has beyond the first of each lane.
+	idleSpare = 30 * time.Second
 	// expiryRound is how often such connections are looked for.
 	expiryRound = 30 * time.Second
 )
@@ -40,6 +42,8 @@ type Directory interface {
 	// IsGone reports whether the control plane says that a key's pod no longer exists. It is asked again
 	// and again while the pod is silent, so it may say no until it has found out.
 	IsGone(Key) bool
+	// OnReachable hears that a backend which seemed cut off has answered.
+	OnReachable(Key)
 }
 
 // NewSet returns an empty set, whose pools get their connections from dialer.
@@ -110,6 +114,9 @@ func (s *Set) scheduleExpiry() {
 
 // expireIdle closes what has not been used for a while, so that memory follows what the pod calls.
 func (s *Set) expireIdle() {
+	for _, p := range s.pools {
+		p.retireSpareLinks(s.loop.Now().Add(-idleSpare))
+	}
 	s.CloseUnusedSince(s.loop.Now().Add(-idleShared))
 	if len(s.pools) > 0 {
 		s.scheduleExpiry()

@@ -66,7 +66,13 @@ func (p *Pool) onPong(c *sharedConn) {
 // noteHeard records that the backend can be reached.
 func (p *Pool) noteHeard() {
 	p.lastHeard = p.set.loop.Now()
+	if p.stalledUntil.IsZero() {
+		return
+	}
 	p.stalledUntil = time.Time{}
+	if p.set.Directory != nil {
+		p.set.Directory.OnReachable(p.key)
+	}
 }
 
 // stall makes the waiters that have other backends go there, for a while.
