@@ -54,30 +54,36 @@ func (l *Load) Begin(now time.Time, job *Job, longLived bool) {
 	l.jobs.begin(now.Sub(l.epoch), job, longLived)
 }
 
-// Replied says that the head of a request's reply has been sent.
-func (l *Load) Replied(now time.Time, job *Job) { l.jobs.replied(now.Sub(l.epoch), job) }
+// Replied says that a request's reply begins. It returns the Count of the other requests, to be
+// reported with that reply.
+func (l *Load) Replied(now time.Time, job *Job) (work, streams int) {
+	at := now.Sub(l.epoch)
+	l.jobs.replied(at, job)
+	l.jobs.noteAnswer(job)
+	l.expire(at)
+	return l.jobs.besides(job)
+}
 
 // End stops counting a request. It does nothing if the request is not being counted.
 func (l *Load) End(now time.Time, job *Job) {
-	if job.state != jobEnded && job.replied {
-		l.jobs.noteAnswer(job)
-		if !job.declared {
-			at := now.Sub(l.epoch)
-			l.ordinary.add(at, at-job.begunAt)
-		}
+	if job.state != jobEnded && job.replied && !job.declared {
+		at := now.Sub(l.epoch)
+		l.ordinary.add(at, at-job.begunAt)
 	}
 	l.jobs.end(job)
 }
 
 // Count returns the number of requests that are work, and the number that are long-lived.
 func (l *Load) Count(now time.Time) (work, streams int) {
-	if l.jobs.work > 0 {
-		at, limit := now.Sub(l.epoch), l.ordinary.longLived()
-		for job := l.jobs.overdue(at, limit); job != nil; job = l.jobs.overdue(at, limit) {
-			l.jobs.move(job, jobLongLived)
-		}
-	}
+	l.expire(now.Sub(l.epoch))
 	return l.jobs.work, l.jobs.streams
+}
+
+func (l *Load) expire(now time.Duration) {
+	limit := l.ordinary.longLived()
+	for job := l.jobs.overdue(now, limit); job != nil; job = l.jobs.overdue(now, limit) {
+		l.jobs.move(job, jobLongLived)
+	}
 }
 
 // ordinaryDuration follows the 40th percentile of the durations of requests.
@@ -133,6 +139,14 @@ func (j *jobs) noteAnswer(job *Job) {
 	if !job.declared {
 		j.answered = max(j.answered, job.begunAt)
 	}
+}
+
+// besides counts the requests other than one that is in flight.
+func (j *jobs) besides(job *Job) (work, streams int) {
+	if job.state == jobLongLived {
+		return j.work, j.streams - 1
+	}
+	return j.work - 1, j.streams
 }
 
 func (j *jobs) end(job *Job) { j.move(job, jobEnded) }

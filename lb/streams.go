@@ -132,12 +132,7 @@ type loadReport struct {
 
 // noteReport records the load that came with a reply, and returns the part of it that is work.
 func (b *Balancer) noteReport(m *member, a *attempt, reply Reply) int {
-	ownWork, ownStreams := m.jobs.work, m.jobs.streams
-	if a.job.state == jobLongLived {
-		ownStreams--
-	} else {
-		ownWork--
-	}
+	ownWork, ownStreams := m.jobs.besides(&a.job)
 	report := loadReport{at: b.now}
 	work, streams := reply.Load, reply.Streams
 	if streams >= 0 {

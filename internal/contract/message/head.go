@@ -106,8 +106,13 @@ type Terms struct {
 	Refusable bool
 	// Probe marks an Opaque request that has no body, and asks only whether the application is listening.
 	Probe bool
-	// Load is that limit in a request, and the receiver's number of requests in flight in a reply.
-	Load int32
+	// LongLived asks the receiver to count the request as a stream, and not as work.
+	LongLived bool
+	// StreamsApart says that a reply's Load leaves out long-lived streams, and that Streams is their
+	// number. Earlier releases count them in Load.
+	StreamsApart bool
+	// Load is the limit of Refusable in a request, and the receiver's number of other requests in flight in a reply.
+	Load, Streams int32
 }
 
 // HeadBuffer is memory for one head at a time, so that a request need not allocate its own.
@@ -130,6 +135,16 @@ func (h *Head) Clone() *Head {
 	clone := *h
 	clone.Fields = slices.Clone(h.Fields)
 	return &clone
+}
+
+// OpensStream reports whether a request is for a byte stream, such as a TCP connection or a WebSocket.
+// An offer to switch to HTTP/2, which some clients add to every request, is not.
+func (h *Head) OpensStream() bool {
+	if h.Tunnel {
+		protocol, _ := h.Get("upgrade")
+		return !SameToken(protocol, "h2c")
+	}
+	return h.Version == Opaque || h.Method == "CONNECT"
 }
 
 // Interim reports whether a reply is a 1xx that another reply follows.

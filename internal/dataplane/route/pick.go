@@ -2,6 +2,7 @@ package route
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
@@ -27,16 +28,16 @@ type affinity struct {
 // owes the cluster's balancer a Done for it.
 func (t *Target) Pick(now time.Time, conn *Connection, head *message.Head, tried []lb.Pick) (lb.Pick, bool) {
 	c := t.Cluster
-	request := lb.Request{Tried: tried, Refusable: len(tried) == 0 && head.Version != message.Opaque}
+	request := describe(head, tried)
 	switch {
 	case c.Config.AffinitySeconds > 0:
 		if now.Sub(c.affinity.lastUsed) > time.Duration(c.Config.AffinitySeconds)*time.Second {
 			c.affinity.pinned = ""
 		}
 		c.affinity.lastUsed = now
-		return c.pickPinned(now, &c.affinity.pinned, tried)
+		return c.pickPinned(now, &c.affinity.pinned, request)
 	case conn.Sample >= t.Call.TrafficShare:
-		return c.pickPinned(now, &conn.pinned, tried)
+		return c.pickPinned(now, &conn.pinned, request)
 	case c.Call.Balancing.Algorithm == lb.Hash:
 		if key, ok := hashKey(t.Call.HashKey, head, conn.Source); ok {
 			request.Hash, request.HasHash = lb.HashKey(key), true
@@ -45,14 +46,22 @@ func (t *Target) Pick(now time.Time, conn *Connection, head *message.Head, tried
 	return c.Balancer.Pick(now, request)
 }
 
+// describe returns what the balancer needs to know of any request.
+func describe(head *message.Head, tried []lb.Pick) lb.Request {
+	path, _, _ := strings.Cut(head.Target, "?")
+	return lb.Request{Tried: tried, Refusable: head.Version != message.Opaque, LongLived: head.OpensStream(), Path: path}
+}
+
 // pickPinned stays with one backend for as long as it is there, and then draws another as kube-proxy would.
-func (c *Cluster) pickPinned(now time.Time, pinned *string, tried []lb.Pick) (lb.Pick, bool) {
+func (c *Cluster) pickPinned(now time.Time, pinned *string, request lb.Request) (lb.Pick, bool) {
 	if *pinned != "" {
-		if pick, ok := c.Balancer.Pick(now, lb.Request{Only: *pinned, Tried: tried}); ok {
+		request.Only = *pinned
+		if pick, ok := c.Balancer.Pick(now, request); ok {
 			return pick, true
 		}
 	}
-	pick, ok := c.Balancer.Pick(now, lb.Request{Uniform: true, Tried: tried})
+	request.Only, request.Uniform = "", true
+	pick, ok := c.Balancer.Pick(now, request)
 	if ok {
 		*pinned = c.Endpoints[pick.Index].ID
 	}

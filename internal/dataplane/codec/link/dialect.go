@@ -19,8 +19,10 @@ const (
 	flagInsist    = 1 << 0
 	flagRefusable = 1 << 1
 	flagProbe     = 1 << 2
+	flagLongLived = 1 << 3
 	flagFirst     = 1 << 4
 	flagLast      = 1 << 5
+	flagStreams   = 1 << 6
 	flagSensitive = 1 << 0
 	flagShed      = 1 << 1
 	flagHasCode   = 1 << 0
@@ -46,6 +48,7 @@ func (d *Dialect) AppendHead(out []byte, head *message.Head) []byte {
 	terms := &head.Terms
 	flags := flagIf(terms.Insist, flagInsist) | flagIf(terms.Refusable, flagRefusable) | flagIf(terms.Probe, flagProbe)
 	flags |= flagIf(head.First, flagFirst) | flagIf(head.Last, flagLast)
+	flags |= flagIf(terms.LongLived, flagLongLived) | flagIf(terms.StreamsApart, flagStreams)
 	out = append(out, byte(head.Version), flags)
 	out = appendNumber(out, uint64(terms.Load))
 	if head.Status != 0 {
@@ -55,7 +58,11 @@ func (d *Dialect) AppendHead(out []byte, head *message.Head) []byte {
 			out = appendText(out, text)
 		}
 	}
-	return d.AppendTrailers(out, head.Fields)
+	out = d.AppendTrailers(out, head.Fields)
+	if terms.StreamsApart {
+		out = appendNumber(out, uint64(terms.Streams))
+	}
+	return out
 }
 
 // AppendTrailers implements h2.Dialect.
@@ -72,6 +79,7 @@ func (r *reader) start() (version message.Version, flags byte, terms message.Ter
 	version, flags = message.Version(r.byte()), r.byte()
 	return version, flags, message.Terms{
 		Insist: flags&flagInsist != 0, Refusable: flags&flagRefusable != 0, Probe: flags&flagProbe != 0, Load: r.number(),
+		LongLived: flags&flagLongLived != 0,
 	}
 }
 
@@ -128,6 +136,9 @@ func (*Dialect) DecodeReply(headBuffer *message.HeadBuffer, block []byte, reques
 	version, flags, terms := r.start()
 	status, phrase := int(r.number()), r.text()
 	head := r.head(headBuffer, 0)
+	if flags&flagStreams != 0 {
+		terms.StreamsApart, terms.Streams = true, r.number()
+	}
 	head.Version, head.Terms, head.Status, head.Phrase = version, terms, status, phrase
 	head.Last = flags&flagLast != 0
 	switch {

@@ -31,6 +31,10 @@ func TestHeadsKeepTheirEncoding(t *testing.T) {
 			Version: message.HTTP10, Status: 404, Phrase: "Nope", Length: 2,
 			Fields: []message.Field{{Name: "Content-Length", Value: "2"}}, Terms: message.Terms{Load: 7},
 		},
+		"\x00\x08\x00\x00\x00\x00\x00\x00\x00": {Version: message.Opaque, Length: message.UnknownLength, Terms: message.Terms{LongLived: true}},
+		"\x02\x40\x07\xcc\x01\x00\x00\x64": {
+			Version: message.HTTP11, Status: 204, Fields: []message.Field{}, Terms: message.Terms{Load: 7, Streams: 100, StreamsApart: true},
+		},
 	} {
 		if got := string(new(Dialect).AppendHead(nil, head)); got != wire {
 			t.Errorf("got %q, want %q", got, wire)
