@@ -123,6 +123,7 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		return exchange.Hop{}, lastFailure(x.EarlierAttempts())
 	}
 	terms := message.Terms{PodUID: a.endpoint.UID, Insist: a.insist}
+	terms.LongLived = a.picked && a.pick.LongLived
 	if a.picked && a.pick.BusyAbove >= 0 {
 		terms.Refusable, terms.Load = true, int32(a.pick.BusyAbove)
 	}

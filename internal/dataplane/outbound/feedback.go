@@ -22,7 +22,7 @@ type attempt struct {
 }
 
 func (a *attempt) OnHead(head *message.Head) {
-	a.reportReply(head.Terms.Load)
+	a.reportReply(lb.Reply{Load: int(head.Terms.Load), Streams: int(head.Terms.Streams), Combined: !head.Terms.StreamsApart})
 	a.reportUtilization(head.Fields)
 	if b := a.request; b.exchange.Head().Version != message.Opaque {
 		b.target.FilterReply(head)
@@ -34,15 +34,15 @@ func (a *attempt) OnHead(head *message.Head) {
 func (a *attempt) OnTrailers(fields []message.Field) { a.reportUtilization(fields) }
 
 // reportReply tells the balancer of a reply or a hand-back, and of the load that came with it over a link.
-func (a *attempt) reportReply(load int32) {
+func (a *attempt) reportReply(reply lb.Reply) {
 	if !a.picked {
 		return
 	}
 	if a.endpoint.Identity == "" {
-		load = -1
+		reply.Load = -1
 	}
 	c := a.request.cluster
-	c.Balancer.Replied(c.server.loop.Now(), a.pick, lb.Reply{Load: int(load)})
+	c.Balancer.Replied(c.server.loop.Now(), a.pick, reply)
 }
 
 // reportUtilization passes on the application's own ORCA report, which only the weighted balancer uses.
@@ -58,7 +58,7 @@ func (a *attempt) OnEnd(result exchange.Result) {
 	b, why := a.request, result.Failure
 	handedBack := why.Reason == failure.Busy || why.Reason == failure.Draining
 	if handedBack || why.Reason == failure.Shed {
-		a.reportReply(why.Load)
+		a.reportReply(lb.Reply{Load: int(why.Load), Streams: -1})
 	}
 	if (handedBack || why.Stalled) && !a.insist {
 		b.lastResort = a.endpoint
@@ -68,7 +68,7 @@ func (a *attempt) OnEnd(result exchange.Result) {
 	}
 	outcome := a.outcome(&result)
 	b.cluster.Balancer.Done(b.conn.server.loop.Now(), a.pick, outcome)
-	if outcome == lb.Unreachable || outcome == lb.Failure && why.Reason != failure.None || why.Reason == failure.NotAllowed || outcome == lb.Overloaded {
+	if outcome == lb.Unreachable || (outcome == lb.Failure || outcome == lb.TimedOut) && why.Reason != failure.None || why.Reason == failure.NotAllowed || outcome == lb.Overloaded {
 		b.cluster.NoteFailure(a.endpoint, why)
 	}
 }
@@ -86,6 +86,8 @@ func (a *attempt) outcome(result *exchange.Result) lb.Outcome {
 		return lb.Unreachable
 	case result.Status >= 500 && result.ClientClosed:
 		return lb.Cancelled
+	case result.GRPCStatus == failure.Timeout.GRPCStatus():
+		return lb.TimedOut
 	case result.Status >= 500 || failure.IsGRPCServerFault(result.GRPCStatus):
 		return lb.Failure
 	case a.request.unconfirmed:
@@ -94,6 +96,8 @@ func (a *attempt) outcome(result *exchange.Result) lb.Outcome {
 		return lb.Success // a reset is an ordinary end for a byte stream
 	case why.Reason.Side() != failure.Backend || why.Reason == failure.Refused || why.Progress == failure.SentOnReused:
 		return lb.Cancelled
+	case why.Reason == failure.Timeout:
+		return lb.TimedOut
 	default:
 		return lb.Failure
 	}

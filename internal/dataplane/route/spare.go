@@ -19,7 +19,7 @@ func (t *Target) PickSpare(now time.Time, conn *Connection, head *message.Head, 
 	if t.Sticky(conn) {
 		return lb.Pick{}, false
 	}
-	request := lb.Request{Tried: tried}
+	request := describe(head, tried)
 	if t.Cluster.Call.Balancing.Algorithm == lb.Hash {
 		if key, ok := hashKey(t.Call.HashKey, head, conn.Source); ok {
 			request.Hash, request.HasHash = lb.HashKey(key), true
