@@ -97,3 +97,23 @@ host all         postgres all      scram-sha-256
 		}
 	})
 }
+
+func TestPsqlTriesItsSecondHostWhenNothingListensOnTheFirst(t *testing.T) {
+	slow(t)
+	compare(t, nil, func(t *testing.T, s *setup) {
+		down, up, caller := s.server("down"), s.server("up"), s.client("caller")
+		up.initPostgres("host all postgres all trust\n")
+		up.startPostgres()
+		for _, hosts := range []string{
+			down.ip() + "," + up.ip(),
+			s.service(down, "postgres", postgresPort) + "," + s.service(up, "postgres", postgresPort),
+		} {
+			query := psql(t, "user=postgres host="+hosts, "select host(inet_server_addr())")
+			if s.meshedClients {
+				// The caller's sidecar has accepted the first connection by the time it learns that the host is down.
+				_, _ = caller.try(query...)
+			}
+			caller.expect(up.ip(), query...)
+		}
+	})
+}
