@@ -37,9 +37,11 @@ type Server struct {
 
 // New returns a server that has no connections yet.
 func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls handshake.TLS) *Server {
+	peers := linkedPeers{}
+	pools.WatchLinks(peers.countLinks)
 	return &Server{
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
-		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: linkedPeers{},
+		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: peers,
 	}
 }
 

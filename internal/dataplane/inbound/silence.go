@@ -16,7 +16,7 @@ const (
 	sidecarSilence = time.Second
 )
 
-// linkedPeer is an address from which links are open.
+// linkedPeer is an address to or from which links are open.
 type linkedPeer struct {
 	links int
 	// alsoPlain is set once a client at this address has waited to be greeted. Its pod skips the port, or it

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"time"
 
@@ -32,6 +33,16 @@ type Dialer struct {
 	ServeOwn func(far *loop.Socket, key Key)
 
 	hadCertificate bool
+	onLink         func(peer netip.Addr, change int)
+}
+
+// WatchLinks has onLink called with +1 when a link to another pod is dialled, and with -1 when it closes.
+func (s *Set) WatchLinks(onLink func(peer netip.Addr, change int)) { s.dialer.onLink = onLink }
+
+func (d *Dialer) noteLink(key Key, change int) {
+	if key.Kind == Meshed && d.onLink != nil {
+		d.onLink(key.Address.Addr(), change)
+	}
 }
 
 // connect starts a TCP connection. Unless it returns an error, it calls done later.

@@ -109,9 +109,11 @@ func (p *Pool) count(socket *loop.Socket) {
 	observer := p.set.dialer.Observer
 	p.connections++
 	observer.Connection(direction, kind, +1)
+	p.set.dialer.noteLink(p.key, +1)
 	socket.OnClose = func() {
 		p.connections--
 		observer.Connection(direction, kind, -1)
+		p.set.dialer.noteLink(p.key, -1)
 		p.removeIfUnused()
 	}
 }
