@@ -46,6 +46,7 @@ func (p *Proxy) State(ctx context.Context) (report.State, error) {
 		return report.State{
 			Self: p.pod.Self, Transparency: p.pod.Transparency, Activity: p.activity(), Destinations: p.outbound.State(),
 			BufferedBytes: p.loop.BufferedBytes(), BufferBudget: p.pod.Memory.Budget,
+			Shed: p.pod.Receiving.Shed, ShedLimits: p.pod.ShedLimits(p.loop.Now()),
 		}
 	})
 }

@@ -18,8 +18,10 @@ type Receiving struct {
 	MaxConnectionAge time.Duration
 	// PartitionTimeout is how long a connection outlasts a peer that answers nothing.
 	PartitionTimeout time.Duration
-	AccessLog        bool
-	LogLevel         zapcore.Level
+	// Shed turns away the requests that the application is too overloaded to serve.
+	Shed      bool
+	AccessLog bool
+	LogLevel  zapcore.Level
 
 	// allowed is nil when anyone may call.
 	allowed *allowList

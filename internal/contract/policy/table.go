@@ -222,6 +222,11 @@ var table = []Definition{
 		set:     field(func(v *values) *time.Duration { return &v.PartitionTimeout }, parsePartitionTimeout),
 	},
 	{
+		Name: "shed", Group: ReceivingGroup, Default: "off", Values: "`auto`, `off`",
+		Meaning: "Whether the sidecar [turns requests away](overload.md#shedding) when the application has more than it can serve.",
+		set:     field(func(v *values) *bool { return &v.Shed }, toggle("auto")),
+	},
+	{
 		Name: "access-log", Group: ReceivingGroup, Default: "off", Values: "`on`, `off`",
 		Meaning: "Whether the sidecar logs a line for each request.",
 		set:     field(func(v *values) *bool { return &v.AccessLog }, toggle("on")),

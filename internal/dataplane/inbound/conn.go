@@ -113,7 +113,7 @@ func (c *conn) OnClose() {
 	}
 }
 
-func (c *conn) NewUpstream() exchange.Upstream { return (*local)(c) }
+func (c *conn) NewUpstream() exchange.Upstream { return c.guard((*local)(c)) }
 
 func (c *conn) NewSpeculative() downstream.Speculative { return speculative{(*local)(c)} }
 

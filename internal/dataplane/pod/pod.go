@@ -10,6 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/shed"
 )
 
 // StartupWait is how long a call waits for the sidecar's first configuration and certificate.
@@ -47,6 +48,8 @@ type Port struct {
 	Protocol mesh.Protocol
 	// Load is the number of requests in flight.
 	Load int32
+	// limiter is nil until a request has come under shed: auto.
+	limiter *shed.Limiter
 }
 
 // ParsesHTTP reports whether every request to the port is parsed, whatever the caller takes the port for.
@@ -91,6 +94,9 @@ func (s *State) Port(number uint16) *Port {
 }
 
 func (s *State) describe(number uint16, port *Port) {
+	if !s.Receiving.Shed {
+		port.limiter = nil
+	}
 	protocol, declared := s.Self.Ports[number]
 	port.Protocol, port.Name = protocol, undeclaredPort
 	if declared {
