@@ -1,6 +1,7 @@
 package interception
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
@@ -210,6 +212,53 @@ func TestAConnectionToTheApplicationServesOneCallerUnlessTheSourceIsThePod(t *te
 		if got := app.Status().SourceAddress; got != source {
 			t.Errorf("status says %q, want %q", got, source)
 		}
+	}
+}
+
+// Python's HTTPServer serves like this, once it is set to HTTP/1.1.
+func TestAServerWithOneWorkerIsNotHeldByACallerThatHasGone(t *testing.T) {
+	t.Parallel()
+	l := harness.New(t)
+	pods := l.PodsOf(harness.PodSpec{Name: "app", Stack: harness.DualStack},
+		harness.PodSpec{Name: "meshed", Stack: harness.DualStack}, harness.PodSpec{Name: "plain", Stack: harness.DualStack, Unmeshed: true})
+	app, callers := pods[0], pods[1:]
+	listener := app.Listen(":8080")
+	// held gets how long each connection kept the worker after its last reply.
+	held := make(chan time.Duration, 100)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			var replied time.Time
+			for reader := bufio.NewReader(conn); ; replied = time.Now() {
+				if _, err := http.ReadRequest(reader); err != nil {
+					break
+				}
+				io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+			}
+			conn.Close()
+			if !replied.IsZero() {
+				held <- time.Since(replied)
+			}
+		}
+	}()
+	for _, ip := range app.IPs {
+		// An idle connection would otherwise last nearly 4 s, every time. A busy machine delays only some turns.
+		harness.Eventually(t, func() error {
+			callers[0].Get("http://" + at(ip, 8080))
+			callers[1].Get("http://" + at(ip, 8080))
+			// The latest to close was the first caller's.
+			latest := <-held
+			for len(held) > 0 {
+				latest = <-held
+			}
+			if latest > 3*time.Second {
+				return fmt.Errorf("the second caller waited until the first one's connection expired, after %v", latest)
+			}
+			return nil
+		})
 	}
 }
 

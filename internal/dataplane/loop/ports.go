@@ -120,3 +120,18 @@ func (l *Loop) dialFromFreePort(d dialing) (*Socket, error) {
 	d.port = 0
 	return l.dial(d)
 }
+
+// LocalPort returns false once the socket is closed.
+func (s *Socket) LocalPort() (uint16, bool) {
+	if s.phase == closed {
+		return 0, false
+	}
+	switch local, _ := unix.Getsockname(s.fd); local := local.(type) {
+	case *unix.SockaddrInet4:
+		return uint16(local.Port), true
+	case *unix.SockaddrInet6:
+		return uint16(local.Port), true
+	default:
+		return 0, false
+	}
+}

@@ -51,6 +51,9 @@ func (p *Pool) dialExclusive(l *Lease) {
 			l.state = streaming
 			OpenTCP(socket, l.waiter)
 		default:
+			if p.key.Caller.IsValid() {
+				p.watchBacklog(socket)
+			}
 			l.grant(http1.NewClientConn(socket, (*idleList)(p)).Begin(l.waiter), socket)
 		}
 	})

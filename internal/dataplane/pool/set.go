@@ -3,6 +3,7 @@ package pool
 import (
 	"iter"
 	"maps"
+	"net/netip"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
@@ -25,6 +26,8 @@ type Set struct {
 	loop   *loop.Loop
 	dialer *Dialer
 	pools  map[Key]*Pool
+	// backlogs is by the application's address.
+	backlogs map[netip.AddrPort]*backlog
 
 	expiry, watchdog loop.Timer
 	// rounds counts the watchdog's rounds.
@@ -48,7 +51,7 @@ type Directory interface {
 
 // NewSet returns an empty set, whose pools get their connections from dialer.
 func NewSet(dialer *Dialer) *Set {
-	return &Set{loop: dialer.Loop, dialer: dialer, pools: map[Key]*Pool{}}
+	return &Set{loop: dialer.Loop, dialer: dialer, pools: map[Key]*Pool{}, backlogs: map[netip.AddrPort]*backlog{}}
 }
 
 // Get returns the pool for a key, and makes one if there is none.

@@ -17,6 +17,8 @@ const (
 	// staleAfter is how long the control plane's endpoints are believed once it is lost. That covers a move to
 	// another replica. After it a Service may have gained endpoints unseen, so none is refused.
 	staleAfter = 1500 * time.Millisecond
+	// catchUpTime is how long they stay in doubt after it returns, which gives it time to send what has changed.
+	catchUpTime = 2 * time.Second
 )
 
 // Destinations is what a Gate needs to know of the addresses that the application dials.
@@ -54,13 +56,15 @@ type Gate struct {
 	empty map[netip.AddrPort]struct{}
 	// lostAt is when the control plane was lost. It is zero while it is connected, and long ago before it first is.
 	lostAt time.Time
+	// caughtUpAt is when the endpoints can be believed again after an outage.
+	caughtUpAt time.Time
 	// suspects holds the destinations that the request path has reported.
 	suspects map[netip.AddrPort]*suspect
 	// refused holds the destinations that the kernel has been told to refuse.
 	refused map[netip.AddrPort]struct{}
 
-	timer  loop.Timer
-	rounds int
+	timer, catchUp loop.Timer
+	rounds         int
 }
 
 // NewGate returns a gate that does nothing until Enable.
@@ -94,6 +98,10 @@ func (g *Gate) SetEmpty(addresses []netip.AddrPort) {
 func (g *Gate) SetConnected(connected bool) {
 	switch {
 	case connected:
+		if g.stale() && g.empty != nil {
+			g.caughtUpAt = g.loop.Now().Add(catchUpTime)
+			g.loop.After(&g.catchUp, catchUpTime, g.reviewEmpty)
+		}
 		g.lostAt = time.Time{}
 		g.reviewEmpty()
 	case g.lostAt.IsZero():
@@ -126,7 +134,10 @@ func (g *Gate) Refusal(address netip.AddrPort) string {
 
 const noEndpoints = "it has no endpoints"
 
-func (g *Gate) stale() bool { return !g.lostAt.IsZero() && g.loop.Now().Sub(g.lostAt) >= staleAfter }
+func (g *Gate) stale() bool {
+	now := g.loop.Now()
+	return now.Before(g.caughtUpAt) || !g.lostAt.IsZero() && now.Sub(g.lostAt) >= staleAfter
+}
 
 func (g *Gate) reviewEmpty() {
 	for address := range g.empty {

@@ -1,0 +1,55 @@
+package pool
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
+)
+
+// acceptWait is how long a connection may wait in the application's listen queue before others make way for it.
+const acceptWait = 20 * time.Millisecond
+
+// backlog keeps one caller's idle connections from shutting out another. A server with one worker, or a few,
+// accepts nothing while each waits for a further request. Without a sidecar they would be freed when their
+// callers hung up, but we keep the connections, and cannot lend them to a caller with another address.
+type backlog struct {
+	// A listen queue is served in order, so it is enough to follow one connection in it, and then the latest.
+	watched, latest queued
+	timer           loop.Timer
+}
+
+type queued struct {
+	socket *loop.Socket
+	caller netip.Addr
+}
+
+// watchBacklog follows a new HTTP/1 connection to the application.
+func (p *Pool) watchBacklog(socket *loop.Socket) {
+	s, address := p.set, p.key.Address
+	b := s.backlogs[address]
+	if b == nil {
+		b = &backlog{watched: queued{socket, p.key.Caller}}
+		s.backlogs[address] = b
+		s.loop.After(&b.timer, acceptWait, func() { s.checkBacklog(address, b) })
+	}
+	b.latest = queued{socket, p.key.Caller}
+}
+
+func (s *Set) checkBacklog(address netip.AddrPort, b *backlog) {
+	switch {
+	case transparency.Unaccepted(b.watched.socket, b.watched.caller, address):
+		for _, p := range s.pools {
+			if p.key.Kind == Application && p.key.Address.Port() == address.Port() {
+				p.closeIdleSince(s.loop.Now())
+			}
+		}
+	case b.watched == b.latest:
+		delete(s.backlogs, address)
+		return
+	default:
+		b.watched = b.latest
+	}
+	s.loop.After(&b.timer, acceptWait, func() { s.checkBacklog(address, b) })
+}
