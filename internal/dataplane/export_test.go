@@ -43,7 +43,7 @@ type Held struct {
 // Held counts it.
 func (p *Proxy) Held(ctx context.Context) (Held, error) {
 	return loop.Call(ctx, p.loop, func() Held {
-		held := Held{Exchanges: p.exchanges.Open(), Load: p.pod.Load(), Sockets: p.loop.Sockets(), Bytes: p.loop.Buffers.Used(), Kept: p.pod.Memory.Replays}
+		held := Held{Exchanges: p.exchanges.Open(), Load: p.pod.Load(p.loop.Now()), Sockets: p.loop.Sockets(), Bytes: p.loop.Buffers.Used(), Kept: p.pod.Memory.Replays}
 		for c := range p.routes.Clusters() {
 			held.Load += c.InFlight
 		}

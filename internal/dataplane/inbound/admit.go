@@ -51,7 +51,7 @@ func (c *conn) handBackReason(terms *message.Terms) failure.Reason {
 		return failure.None
 	case state.Draining:
 		return failure.Draining
-	case terms.Refusable && c.port.Load > terms.Load:
+	case terms.Refusable && c.Load() > terms.Load:
 		return failure.Busy
 	default:
 		return failure.None

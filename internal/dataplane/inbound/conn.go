@@ -120,5 +120,3 @@ func (c *conn) NewSpeculative() downstream.Speculative { return speculative{(*lo
 func (c *conn) DestinationName() string { return c.port.Name }
 
 func (c *conn) ToOnePod() bool { return true }
-
-func (c *conn) Load() int32 { return c.port.Load }

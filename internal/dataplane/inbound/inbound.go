@@ -33,6 +33,8 @@ type Server struct {
 	links      int
 	// instance tells this run of the sidecar from an earlier one.
 	instance uint32
+
+	loadCounters loop.FreeList[loadCounter]
 }
 
 // New returns a server that has no connections yet.

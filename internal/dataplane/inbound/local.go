@@ -4,6 +4,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 )
 
@@ -37,56 +38,46 @@ func (l *local) admit(x *exchange.Exchange) {
 		// An application that answers every method with 200 would read the tunnel as further requests.
 		head.Fields = append(head.Fields, message.Field{Name: "Connection", Value: "close"})
 	}
-	l.port.Load++
 	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend})
 }
 
 // Next implements exchange.Upstream.
 func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	var hop exchange.Hop
-	if l.Linked() {
-		hop.Feedback = (*loadReporter)(l)
-	}
-	switch head := x.Head(); {
+	head := x.Head()
+	switch {
 	case l.private != nil:
 		hop.Pool = l.private
 	case head.Version == message.Opaque && (*conn)(l).mustParseTCP() && !head.Terms.Probe:
-		return l.parseInProcess(hop)
+		socket, why := l.parseInProcess()
+		if socket == nil {
+			return hop, why
+		}
+		hop.Socket = socket
 	default:
 		hop.Pool = l.server.pools.GetCached(&l.application, (*conn)(l).applicationKey())
 	}
+	hop.Feedback = (*conn)(l).countLoad(head)
 	return hop, failure.Failure{}
 }
 
 // parseInProcess is for a TCP stream that is bound for an HTTP port. The receiver decides a port's
 // protocol, so the stream's bytes go to an inbound connection of their own, which parses them.
-func (l *local) parseInProcess(hop exchange.Hop) (exchange.Hop, failure.Failure) {
+func (l *local) parseInProcess() (*loop.Socket, failure.Failure) {
 	s := l.server
 	near, far, err := s.loop.Pair()
 	if err != nil {
-		return hop, pool.ConnectFailure(s.observer, err)
+		return nil, pool.ConnectFailure(s.observer, err)
 	}
 	inner := s.newConn(far, l.Peer, l.Dialed)
 	inner.Identity, inner.chain = l.Identity, l.chain
 	inner.setMaxAge()
 	inner.sniffForHTTP()
-	hop.Socket = near
-	return hop, failure.Failure{}
+	return near, failure.Failure{}
 }
 
 // Done implements exchange.Upstream.
-func (l *local) Done(x *exchange.Exchange) {
-	if x.Forwarded() {
-		l.port.Load--
-	}
-}
-
-// loadReporter tells a caller's sidecar, with each reply, how many other requests the port has in flight.
-type loadReporter local
-
-func (r *loadReporter) OnHead(head *message.Head)  { head.Terms = message.Terms{Load: r.port.Load - 1} }
-func (r *loadReporter) OnTrailers([]message.Field) {}
-func (r *loadReporter) OnEnd(exchange.Result)      {}
+func (l *local) Done(*exchange.Exchange) {}
 
 // speculative is local for a caller that has not spoken yet, and may turn out to be a sidecar.
 type speculative struct{ *local }

@@ -11,6 +11,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/shed"
+	"github.com/outrigger-mesh/outrigger/lb"
 )
 
 // StartupWait is how long a call waits for the sidecar's first configuration and certificate.
@@ -46,8 +47,8 @@ type Port struct {
 	// Name labels the port's metrics.
 	Name     string
 	Protocol mesh.Protocol
-	// Load is the number of requests in flight.
-	Load int32
+	// Load counts the requests in flight.
+	Load lb.Load
 	// limiter is nil until a request has come under shed: auto.
 	limiter *shed.Limiter
 }
@@ -105,9 +106,10 @@ func (s *State) describe(number uint16, port *Port) {
 }
 
 // Load returns the number of requests in flight on all ports.
-func (s *State) Load() (load int) {
+func (s *State) Load(now time.Time) (load int) {
 	for _, port := range s.ports {
-		load += int(port.Load)
+		work, streams := port.Load.Count(now)
+		load += work + streams
 	}
 	return load
 }
