@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	memoryLimit = 128 << 20
-	// goMemoryLimit is what the webhook sets for that limit.
-	goMemoryLimit = "GOMEMLIMIT=102MiB"
+	memoryLimit        = 128 << 20
+	defaultMemoryLimit = 256 << 20
 
 	cgroupRoot  = "/sys/fs/cgroup"
 	sampleEvery = 2 * time.Millisecond
@@ -25,18 +24,19 @@ const (
 
 // container is a cgroup with a memory limit, as a container runtime makes one.
 type container struct {
-	dir string
+	dir   string
+	limit int64
 	// usage names the files whose sum is what counts against the limit.
 	usage []string
 }
 
 // newContainer makes one that is removed when the test ends, after the labs that are made later.
 // Cgroup v2 counts sockets' buffers against the limit. V1 only counts them apart, so the test adds them.
-func newContainer(t *testing.T, name string) container {
+func newContainer(t *testing.T, name string, bytes int64) container {
 	own, err := os.ReadFile("/proc/self/cgroup")
 	harness.Must(t, err)
-	limit := strconv.Itoa(memoryLimit)
-	parent, c := cgroupRoot, container{usage: []string{"memory.current"}}
+	limit := strconv.FormatInt(bytes, 10)
+	parent, c := cgroupRoot, container{limit: bytes, usage: []string{"memory.current"}}
 	limits, optional := map[string]string{"memory.max": limit}, map[string]string{"memory.swap.max": "0"}
 	if v1 := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(own); v1 != nil {
 		parent = filepath.Join(cgroupRoot, "memory", string(v1[1]))
@@ -78,8 +78,8 @@ func (c container) watch(t *testing.T, name string) {
 	t.Cleanup(func() {
 		watching.Wait()
 		t.Logf("%s peaked at %d MiB, with its sockets' buffers", name, peak>>20)
-		if peak == 0 || peak > memoryLimit {
-			t.Errorf("want some memory, and at most %d MiB", memoryLimit>>20)
+		if peak == 0 || peak > c.limit {
+			t.Errorf("want some memory, and at most %d MiB", c.limit>>20)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package limits_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"testing"
 
@@ -28,9 +29,14 @@ type pair struct {
 const scriptedPort = 9090
 
 // newLimitedPair gives each sidecar a container with the memory limit.
-func newLimitedPair(t *testing.T) pair {
+func newLimitedPair(t *testing.T) pair { return newPairWithin(t, memoryLimit) }
+
+// goMemoryLimit is what the webhook sets for a container with that limit.
+func goMemoryLimit(limit int64) string { return fmt.Sprintf("GOMEMLIMIT=%dMiB", limit>>20*80/100) }
+
+func newPairWithin(t *testing.T, limit int64) pair {
 	limited := func(name string) harness.PodSpec {
-		return harness.PodSpec{Name: name, SidecarEnv: []string{goMemoryLimit}, SidecarCgroup: newContainer(t, name).dir}
+		return harness.PodSpec{Name: name, SidecarEnv: []string{goMemoryLimit(limit)}, SidecarCgroup: newContainer(t, name, limit).dir}
 	}
 	return newPair(t, limited("caller"), limited("web"))
 }

@@ -67,7 +67,7 @@ func TestTenThousandIdleTCPStreamsFitTheMemoryLimit(t *testing.T) {
 	)
 	for name, outbound := range map[string]bool{"to many backends": true, "from many callers": false} {
 		t.Run(name, func(t *testing.T) {
-			limited := harness.PodSpec{Name: "limited", SidecarEnv: []string{goMemoryLimit}, SidecarCgroup: newContainer(t, "the sidecar").dir}
+			limited := harness.PodSpec{Name: "limited", SidecarEnv: []string{goMemoryLimit(memoryLimit)}, SidecarCgroup: newContainer(t, "the sidecar", memoryLimit).dir}
 			l := harness.NewWith(t, harness.Options{NoRace: true})
 			hub, others := l.Pod(limited), l.Pods(peers, harness.PodSpec{Name: "peer"})
 			var declared []harness.Port

@@ -165,7 +165,7 @@ func TestOverTheBudgetTheLongestStalledStreamIsEndedAndOthersAreServed(t *testin
 		}
 	})
 	stalled := r.dialH2(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-	for id := uint32(1); id < 100; id += 2 {
+	for id := uint32(1); id < 400; id += 2 { // too many even with the smallest windows
 		stalled.sendHead(id, true, h2Request("GET", "/large"))
 	}
 	eventually(t, "a stream is evicted", func() bool { return r.entry.hit(report.LimitBuffers) })

@@ -47,6 +47,8 @@ type Options struct {
 	BufferBudget int64
 	// OnKernelBytes, if set, hears how much memory to leave to the kernel for the proxy's sockets.
 	OnKernelBytes func(bytes int64)
+	// OnMemoryFreed, if set, hears that a burst is over and its memory can be returned. It must not block.
+	OnMemoryFreed func()
 }
 
 // Proxy is one sidecar's data path.
@@ -82,6 +84,7 @@ func New(options Options) (*Proxy, error) {
 		OnEvict: func() { options.Observer.Limit(report.LimitBuffers) },
 
 		OnKernelBytes: options.OnKernelBytes,
+		OnMemoryFreed: options.OnMemoryFreed,
 	})
 	if err != nil {
 		return nil, err

@@ -53,6 +53,7 @@ type sidecar struct {
 	// applied is set once the data path has acted on its first configuration.
 	applied  atomic.Bool
 	stopping atomic.Bool
+	memory   memoryReturner
 }
 
 // run serves until ctx ends, and then shuts down gracefully.
@@ -106,10 +107,11 @@ func (s *sidecar) assemble() error {
 	}
 
 	limits := readLimits()
+	s.memory = newMemoryReturner()
 	s.process = append(s.process, limits.settings()...)
 	options := dataplane.Options{
 		Log: s.log.Named("proxy"), Observer: s.observer, Discovery: s.discovery, SocketMark: c.socketMark,
-		BufferBudget: limits.bufferBudget(), OnKernelBytes: limits.leaveToKernel,
+		BufferBudget: limits.bufferBudget(), OnKernelBytes: limits.leaveToKernel, OnMemoryFreed: s.memory.request,
 	}
 	source, err := s.certificateSource()
 	if err != nil {
@@ -179,6 +181,7 @@ func (s *sidecar) serve(signalled context.Context) error {
 		s.redirects.await(ctx, s.log, func() { s.proxy.SetTransparency(transparency.Detect(ctx, s.config.socketMark)) })
 		return nil
 	})
+	group.Go(func() error { s.memory.run(ctx); return nil })
 	group.Go(func() error { serveDrain(ctx, ports.drain, s.proxy.Drain, s.log); return nil })
 	scrape := telemetry.Handler(s.observer.Recorder, s.sample)
 	group.Go(func() error { return s.serveHTTP(ctx, s.adminServer(scrape), ports.admin...) })

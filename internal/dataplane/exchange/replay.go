@@ -32,10 +32,12 @@ func (x *Exchange) keepData(piece []byte) {
 	if full {
 		f.Observer.Limit(report.LimitBuffers)
 	}
+	// Under pressure less is kept: it is better to lose the chance of a resend than to reset a transfer.
+	long := x.requestBytes > int64(min(message.ReplayBytes, f.Loop.Share()))
 	switch {
 	case up == nil && full:
 		x.Finish(failure.Failure{Reason: failure.Overloaded, Detail: "too many bodies are waiting for the sidecar's memory"})
-	case up != nil && (full || x.requestBytes > message.ReplayBytes && up.Committed()):
+	case up != nil && (full || long && (up.Committed() || f.Loop.NearlyFull())):
 		x.dropReplay()
 	default:
 		before := f.Loop.Buffers.Used()

@@ -16,20 +16,36 @@ const (
 	narrowBuffer = 32 << 10
 	// wideBuffer is enough for a fast stream between two sockets of one host.
 	wideBuffer = 256 << 10
-	// wideShare is the part of the budget, as a divisor, that wide buffers may come to.
-	wideShare = 8
+	// widenAfter is how much a socket must have streamed to get one. Until then its bytes may only be
+	// filling the buffers on their way, and a burst of such streams would take all that can be reserved.
+	widenAfter = 256 << 10
+	// localSegment is the largest segment within the host. Loopback's own is 64 KiB, and a sender that
+	// had once used that size would wait for a timer each time that it met a narrow buffer.
+	localSegment = 12 << 10
+	// maxIdleSurplus is the fraction of the budget up to which idle sockets keep their wide buffers.
+	maxIdleSurplus = 0.25
 )
 
-// receiveBuffer is the state of a socket's receive buffer.
-type receiveBuffer uint8
+// bufferSizing says who sizes a socket's receive buffer.
+type bufferSizing uint8
 
 const (
-	// tuned is for sockets with a network to cross, whose round trip only the kernel knows.
-	tuned receiveBuffer = iota
-	// A socket within the host is narrow until it streams and there is room to make it wide.
-	narrow
-	wide
+	// kernelTuned is for sockets with a network to cross, whose round trip only the kernel knows.
+	kernelTuned bufferSizing = iota
+	// tuningSuspended is such a socket while memory is under pressure.
+	tuningSuspended
+	// local is a socket within the host. It is narrow, or wide while it streams and the budget allows.
+	local
 )
+
+// receiveBuffer is the kernel's buffer for a socket's input.
+type receiveBuffer struct {
+	sizing bufferSizing
+	// size is what we have set, and is zero while the kernel tunes it.
+	size int
+	// streamed counts the bulk input since the socket was last idle or slow, up to widenAfter.
+	streamed int
+}
 
 // limitBuffers prepares a new socket, or a listener for those that it accepts.
 func limitBuffers(fd int) error {
@@ -46,23 +62,101 @@ func setReceiveBuffer(fd, size int) error {
 	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, size/2) // the kernel doubles it
 }
 
+// limitSegments prepares a socket that stays within the host, before its handshake.
+func limitSegments(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, localSegment) // else it is slower once it has shrunk
+}
+
 // keepNarrow ends the kernel's tuning. Before the handshake that would also fix a window scale too small to widen later.
 func (s *Socket) keepNarrow() {
-	if unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, unix.SOCK_RCVBUF_LOCK) == nil {
-		s.buffer = narrow
+	if s.lockBuffer(unix.SOCK_RCVBUF_LOCK) == nil {
+		s.buffer = receiveBuffer{sizing: local, size: narrowBuffer}
 	}
 }
 
-// widen sizes the buffer of a socket that is streaming.
-func (s *Socket) widen() {
-	l := s.loop
-	room := int64(l.kernel.wideBuffers+1)*wideBuffer <= l.Buffers.budget/wideShare
-	if s.buffer == tuned || s.buffer == wide || s.phase != open || !room {
+func (s *Socket) lockBuffer(lock int) error {
+	return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, lock)
+}
+
+// resizeAfterRead adapts the receive buffer of a socket from which n bytes of bulk input were just read.
+func (s *Socket) resizeAfterRead(n int) {
+	// A shared socket is never paused, so its buffer does not fill.
+	squeeze := s.loop.underPressure() && !s.shared()
+	switch {
+	case s.buffer.sizing == kernelTuned && squeeze:
+		s.suspendTuning()
+	case s.buffer.sizing == tuningSuspended && !squeeze:
+		_ = s.lockBuffer(0) // the option has worked before
+		s.buffer = receiveBuffer{}
+		s.loop.SetSurplus(&s.flow, 0)
+	}
+	if s.buffer.sizing == kernelTuned {
 		return
 	}
-	s.buffer = wide
-	l.kernel.wideBuffers++
-	// A socket that refuses these is only slower.
-	_ = setReceiveBuffer(s.fd, wideBuffer)
-	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, wideBuffer)
+	s.buffer.streamed = min(s.buffer.streamed+n, widenAfter)
+	// One that is still wide from an earlier burst need not shrink first.
+	proven := s.buffer.streamed == widenAfter || s.buffer.size == wideBuffer
+	if proven && s.flow.reserved == 0 && s.phase == open {
+		s.loop.Reserve(&s.flow, wideBuffer-narrowBuffer)
+	}
+	// The peer may already have been offered all of the buffer, and what does not fit would be dropped.
+	// So it shrinks by no more than was read.
+	s.setBufferSize(max(narrowBuffer+s.flow.reserved, s.buffer.size-n))
+}
+
+func (s *Socket) suspendTuning() {
+	// The lock is read first, for the reason that limitBuffers gives.
+	_, unknown := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK)
+	size, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	if unknown == nil && err == nil && s.lockBuffer(unix.SOCK_RCVBUF_LOCK) == nil {
+		s.buffer = receiveBuffer{sizing: tuningSuspended, size: size}
+	}
+}
+
+func (s *Socket) setBufferSize(size int) {
+	// A socket that refuses these is only slower, or is counted when it is stuck.
+	if size != s.buffer.size {
+		_ = setReceiveBuffer(s.fd, size)
+	}
+	if size > s.buffer.size {
+		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, size)
+	}
+	s.buffer.size = size
+	s.loop.SetSurplus(&s.flow, max(0, size-narrowBuffer-s.flow.reserved))
+}
+
+// socketSource is a socket as the source of a flow.
+type socketSource Socket
+
+func (s *socketSource) Paused() bool { return s.in.paused }
+
+// OnShrunk leaves the buffer to shrink as it is read. Cutting an idle one can cost its next burst a
+// retransmission, so that is done only when idle sockets have been promised too much.
+func (s *socketSource) OnShrunk() {
+	socket := (*Socket)(s)
+	s.buffer.streamed = 0
+	if s.buffer.sizing != kernelTuned {
+		size := s.buffer.size
+		if !s.flow.active() && s.loop.SurplusFraction() > maxIdleSurplus {
+			size = narrowBuffer
+		}
+		socket.setBufferSize(size)
+	}
+	if !s.flow.active() {
+		socket.updateMemoryUse()
+	}
+}
+
+// limitUnsent makes what the kernel takes for a slow peer follow the loop's share. It returns flags for the write.
+func (s *Socket) limitUnsent() (flags uintptr) {
+	limit := maxUnsent
+	if s.loop.underPressure() && !s.shared() {
+		// The kernel checks the limit only when it starts a packet, and without MSG_EOR it fills each to 64 KiB.
+		limit, flags = s.loop.Share()/2, unix.MSG_EOR
+	}
+	if limit != s.out.unsentLimit {
+		s.out.unsentLimit = limit
+		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, limit) // else the buffer is measured when stuck
+	}
+	return flags
 }

@@ -131,6 +131,7 @@ func (l *Loop) connect(d dialing) (int, error) {
 func (d dialing) prepare(fd, family int) error {
 	if d.own {
 		skipCongestionControl(fd)
+		limitSegments(fd)
 	}
 	if d.own || d.port != 0 {
 		// So that a later socket can bind the port that this one leaves in TIME_WAIT.

@@ -1,9 +1,7 @@
 package loop
 
 import (
-	"container/list"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,10 +10,9 @@ import (
 const (
 	// socketBytes is about what the kernel needs for a socket with nothing in it.
 	socketBytes = 4 << 10
-	// After a read of streamingRead, a socket's receive buffer is taken to be full for streamingFor.
-	// We would see it fill too late: a thousand can do so within one turn.
-	streamingRead = narrowBuffer / 4
-	streamingFor  = time.Second
+	// A read of streamingRead makes a socket a flow. Until it is idle its receive buffer is taken to be full,
+	// because we would see it fill too late: a thousand can do so within one turn.
+	streamingRead = MinShare
 	// kernelSteps is the number of steps, over the whole budget, in which Options.OnKernelBytes hears of changes.
 	kernelSteps = 32
 )
@@ -26,28 +23,25 @@ type kernelBytes struct{ measured, expected int64 }
 // kernelMemory tracks what the kernel holds for the loop's sockets.
 type kernelMemory struct {
 	kernelBytes
-	reported    int64
-	wideBuffers int
-	// streaming holds sockets in the order of their last long read.
-	streaming list.List
+	reported int64
 }
 
 // kernelUse is one socket's part of that.
 type kernelUse struct {
 	kernelBytes
-	streaming    *list.Element
-	lastLongRead time.Time
-	// stall puts a socket in line for eviction while its input waits in the kernel.
+	// stall puts a socket in the eviction queue while its input waits in the kernel.
 	stall Stall
 }
 
-func (l *Loop) estimatedInKernel() int64 { return l.kernel.expected + int64(l.sockets)*socketBytes }
+func (l *Loop) emptySocketBytes() int64 { return int64(l.sockets) * socketBytes }
 
-// budgetUsed keeps a quarter of the budget from estimates. Healthy sockets add to those, and
+func (l *Loop) estimatedInKernel() int64 { return l.kernel.expected + l.emptySocketBytes() }
+
+// capEstimate keeps a quarter of the budget from estimates. Healthy sockets add to those, and
 // could otherwise leave no room for a moment's stall.
-func (l *Loop) budgetUsed() int64 {
-	return l.BufferedBytes() + min(l.estimatedInKernel(), l.Buffers.budget/4*3)
-}
+func (l *Loop) capEstimate(bytes int64) int64 { return min(bytes, l.Buffers.budget/4*3) }
+
+func (l *Loop) budgetUsed() int64 { return l.BufferedBytes() + l.capEstimate(l.estimatedInKernel()) }
 
 // BufferedBytes returns what is known to be held for peers, here and in the kernel.
 func (l *Loop) BufferedBytes() int64 { return l.Buffers.used + l.kernel.measured }
@@ -59,29 +53,15 @@ func (s *Socket) noteRead(n int) {
 	case s.out.state == outputEnded && n >= streamingRead:
 		s.loop.evictFirst(&s.kernel.stall, s) // its request has failed already, and only the reply is at stake
 	}
-	if n < streamingRead {
-		return
+	if n >= streamingRead {
+		s.loop.NoteInput(&s.flow, (*socketSource)(s))
+		s.resizeAfterRead(n)
 	}
-	s.widen()
-	s.kernel.lastLongRead = s.loop.now
-	if s.kernel.streaming == nil {
-		s.kernel.streaming = s.loop.kernel.streaming.PushBack(s)
-	} else {
-		s.loop.kernel.streaming.MoveToBack(s.kernel.streaming)
-	}
-}
-
-func (s *Socket) stopStreaming() {
-	if s.kernel.streaming != nil {
-		s.loop.kernel.streaming.Remove(s.kernel.streaming)
-		s.kernel.streaming = nil
-	}
-	s.updateMemoryUse()
 }
 
 // updateMemoryUse updates the socket's part of the kernel's memory. It asks the kernel only about a socket that is stuck.
 func (s *Socket) updateMemoryUse() {
-	if use := &s.kernel; s.out.blocked || s.in.paused || use.measured+use.expected > 0 || use.streaming != nil {
+	if use := &s.kernel; s.out.blocked || s.in.paused || use.measured+use.expected > 0 || s.flow.active() {
 		s.measureMemoryUse()
 	}
 }
@@ -94,17 +74,15 @@ func (s *Socket) measureMemoryUse() {
 		input, output = bufferedInKernel(s.fd)
 	}
 	switch {
-	case s.phase == lingering && use.streaming != nil: // it keeps its place
+	case s.phase == lingering && s.flow.active(): // it keeps its place
 	case !held || input <= worthEvicting:
 		l.Unstalled(&use.stall)
 	case use.stall.place == nil:
 		l.Stalled(&use.stall, s)
 	}
 	now := kernelBytes{measured: int64(input + output)}
-	if use.streaming != nil && s.buffer == wide {
-		now.expected = int64(max(0, wideBuffer-input))
-	} else if use.streaming != nil {
-		now.expected = int64(max(0, narrowBuffer-input))
+	if s.flow.active() {
+		now.expected = int64(max(0, max(s.buffer.size, narrowBuffer)-input))
 	}
 	l.kernel.measured += now.measured - use.measured
 	l.kernel.expected += now.expected - use.expected
@@ -120,15 +98,8 @@ func bufferedInKernel(fd int) (input, output int) {
 	return int(info[unix.SK_MEMINFO_RMEM_ALLOC]), int(info[unix.SK_MEMINFO_WMEM_QUEUED])
 }
 
-// reviewKernel forgets the sockets that have stopped streaming, and reports a large change.
-func (l *Loop) reviewKernel() {
-	for streaming := &l.kernel.streaming; streaming.Len() > 0; {
-		s := streaming.Front().Value.(*Socket)
-		if l.now.Sub(s.kernel.lastLongRead) < streamingFor {
-			break
-		}
-		s.stopStreaming()
-	}
+// reportKernelBytes tells Options.OnKernelBytes of a large change.
+func (l *Loop) reportKernelBytes() {
 	total := l.kernel.measured + l.estimatedInKernel()
 	if change := total - l.kernel.reported; max(change, -change) > l.Buffers.budget/kernelSteps && l.options.OnKernelBytes != nil {
 		l.kernel.reported = total

@@ -60,6 +60,7 @@ func (n *Listener) bind(family int, local unix.Sockaddr) error {
 	}
 	if n.address.Addr().IsLoopback() {
 		skipCongestionControl(n.fd)
+		limitSegments(n.fd)
 	}
 	if err := unix.Bind(n.fd, local); err != nil {
 		return err

@@ -14,7 +14,6 @@
 package loop
 
 import (
-	"container/list"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -31,7 +30,7 @@ const maxEvents = 256
 
 // Options configures a Loop.
 type Options struct {
-	// Budget is the number of buffered bytes above which the longest stalled holder is evicted.
+	// Budget bounds the buffered bytes. Flows shrink as it fills, and above it the longest stalled holder is evicted.
 	Budget int64
 	// Mark is put on the packets of dialled sockets, unless it is zero.
 	Mark int
@@ -41,6 +40,8 @@ type Options struct {
 	OnEvict func()
 	// OnKernelBytes hears how much memory to leave to the kernel for the sockets, when that has changed by much.
 	OnKernelBytes func(bytes int64)
+	// OnMemoryFreed hears that the loop holds far less than it did. It must not block.
+	OnMemoryFreed func()
 }
 
 // Task is work that waits until the turn's output has been written.
@@ -72,21 +73,23 @@ type Loop struct {
 	deadline time.Time
 	wake     int
 
-	now        time.Time
-	registered []registration
-	serial     int32
-	sockets    int
-	ready      []pollable
-	dirty      []*Socket
-	deferred   []Task
-	timers     timerHeap
-	stalls     list.List
-	sparePorts sparePorts
-	freeLists  []anyFreeList
-	stopped    bool
+	started, now time.Time
+	registered   []registration
+	serial       int32
+	sockets      int
+	ready        []pollable
+	dirty        []*Socket
+	deferred     []Task
+	timers       timerHeap
+	stalls       evictionQueue
+	flows        flowSet
+	peak         memoryPeak
+	sparePorts   sparePorts
+	freeLists    []anyFreeList
+	stopped      bool
+	kernel       kernelMemory
 	// peerTimeout is zero for the default.
 	peerTimeout time.Duration
-	kernel      kernelMemory
 
 	events     [maxEvents]unix.EpollEvent
 	eventCount int
@@ -114,7 +117,7 @@ func New(options Options) (*Loop, error) {
 		now:     time.Now(),
 		scratch: make([]byte, 0, 16<<10),
 	}
-	l.Buffers.budget = options.Budget
+	l.started, l.Buffers.budget, l.flows.share = l.now, options.Budget, FullShare
 	l.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		_ = l.parking.Close()
@@ -195,7 +198,6 @@ func (l *Loop) turn() {
 
 // settle writes the output, and does the work that waited for that.
 func (l *Loop) settle() {
-	l.reviewKernel()
 	for {
 		for i := 0; i < len(l.dirty); i++ {
 			l.flush(l.dirty[i])
@@ -209,12 +211,15 @@ func (l *Loop) settle() {
 		if len(l.dirty) > 0 || len(l.deferred) > 0 {
 			continue
 		}
+		l.lowerShare()
 		victim := l.dueForEviction()
 		if victim == nil {
-			return
+			break
 		}
 		l.evict(victim)
 	}
+	l.reportKernelBytes()
+	l.watchPeak()
 }
 
 func dropFirst[T any](items []T, count int) []T {

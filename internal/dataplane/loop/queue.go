@@ -10,8 +10,8 @@ const (
 	largeChunk = 16 << 10
 	// smallChunk keeps a short body that waits for long, as a long poll's does, from holding a large one.
 	smallChunk = 1 << 10
-	// windowShare is the part of the budget, as a divisor, that may be reserved as larger windows.
-	windowShare = 8
+	// mediumChunk takes the place of largeChunk under pressure, when a queue holds only a few KiB.
+	mediumChunk = 4 << 10
 )
 
 type chunk struct {
@@ -22,10 +22,12 @@ type chunk struct {
 
 // Pool supplies the memory of queues, and counts it against one budget.
 type Pool struct {
-	budget, used, reserved int64
-	small                  FreeList[chunk]
-	// The collector empties large, so that a burst leaves no memory behind.
-	large sync.Pool
+	budget, used int64
+	// tight is set under pressure.
+	tight bool
+	small FreeList[chunk]
+	// The collector empties these, so that a burst leaves no memory behind.
+	medium, large sync.Pool
 }
 
 // Used returns the number of bytes that are held for peers.
@@ -34,23 +36,18 @@ func (p *Pool) Used() int64 { return p.used }
 // Charge counts n bytes that are held outside any queue, or releases them if n is negative.
 func (p *Pool) Charge(n int) { p.used += int64(n) }
 
-// Reserve sets aside n bytes for a flow-control window beyond its first size, if they can be spared.
-func (p *Pool) Reserve(n int) bool {
-	if p.reserved+int64(n) > p.budget/windowShare {
-		return false
+func (p *Pool) chunksOf(size int) *sync.Pool {
+	if size == mediumChunk {
+		return &p.medium
 	}
-	p.reserved += int64(n)
-	return true
+	return &p.large
 }
-
-// Release undoes a Reserve.
-func (p *Pool) Release(n int) { p.reserved -= int64(n) }
 
 func (p *Pool) get(size int) (c *chunk) {
 	p.used += int64(size)
 	if size == smallChunk {
 		c = p.small.Get()
-	} else if pooled, ok := p.large.Get().(*chunk); ok {
+	} else if pooled, ok := p.chunksOf(size).Get().(*chunk); ok {
 		c = pooled
 	} else {
 		c = new(chunk)
@@ -67,7 +64,7 @@ func (p *Pool) put(c *chunk) {
 	if cap(c.data) == smallChunk {
 		p.small.Put(c)
 	} else {
-		p.large.Put(c)
+		p.chunksOf(cap(c.data)).Put(c)
 	}
 }
 
@@ -85,14 +82,18 @@ func (q *Queue) Append(pool *Pool, p []byte) {
 	if q.head == nil && len(p) > 0 && len(p) <= smallChunk {
 		q.grow(pool.get(smallChunk))
 	}
-	q.appendLarge(pool, p)
+	if pool.tight {
+		q.appendChunks(pool, p, mediumChunk)
+	} else {
+		q.appendChunks(pool, p, largeChunk)
+	}
 }
 
-func (q *Queue) appendLarge(pool *Pool, p []byte) {
+func (q *Queue) appendChunks(pool *Pool, p []byte, chunkSize int) {
 	q.size += len(p)
 	for len(p) > 0 {
 		if q.tail == nil || len(q.tail.data) == cap(q.tail.data) {
-			q.grow(pool.get(largeChunk))
+			q.grow(pool.get(chunkSize))
 		}
 		n := min(len(p), cap(q.tail.data)-len(q.tail.data))
 		q.tail.data = append(q.tail.data, p[:n]...)

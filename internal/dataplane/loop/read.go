@@ -8,8 +8,8 @@ import (
 
 const (
 	// When the destination of some input stalls, we are left holding the last read. So reads are large only
-	// while less than 1/roomyShare of the budget is in use. Reads under TLS are always large: the streams
-	// of a link have flow control of their own.
+	// while less than 1/roomyShare of the budget is in use, and under pressure they fall to the loop's share.
+	// Reads under TLS are always large: the streams of a link have flow control of their own.
 	smallRead  = 64 << 10
 	largeRead  = 256 << 10
 	roomyShare = 8
@@ -70,7 +70,7 @@ func (s *Socket) read() {
 	if s.tls != nil {
 		n, err = s.decrypt(buffer[kept:])
 	} else {
-		n, err = s.receive(buffer[kept : kept+s.loop.readSize()])
+		n, err = s.receive(buffer[kept : kept+s.readSize()])
 	}
 	if n > 0 {
 		s.offer(buffer[:kept+n])
@@ -97,11 +97,15 @@ func (s *Socket) stopDelayingAcks() {
 	}
 }
 
-func (l *Loop) readSize() int {
-	if l.budgetUsed() < l.Buffers.budget/roomyShare {
+func (s *Socket) readSize() int {
+	switch l := s.loop; {
+	case l.underPressure() && s.flow.reserved == 0 && !s.shared():
+		return l.Share()
+	case l.underPressure() || l.budgetUsed() >= l.Buffers.budget/roomyShare:
+		return smallRead
+	default:
 		return largeRead
 	}
-	return smallRead
 }
 
 func (s *Socket) receive(p []byte) (int, error) {

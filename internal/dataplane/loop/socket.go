@@ -48,6 +48,7 @@ type Socket struct {
 	out    writer
 	kernel kernelUse
 	buffer receiveBuffer
+	flow   Flow
 
 	phase  phase
 	origin origin
@@ -57,7 +58,7 @@ type Socket struct {
 }
 
 func (l *Loop) adopt(fd int, from origin) (*Socket, error) {
-	s := &Socket{loop: l, fd: fd, origin: from, out: writer{highWater: minHighWater}}
+	s := &Socket{loop: l, fd: fd, origin: from, out: writer{highWater: minHighWater, unsentLimit: maxUnsent}}
 	if err := l.register(fd, s, unix.EPOLLIN|unix.EPOLLPRI|unix.EPOLLOUT|unix.EPOLLRDHUP); err != nil {
 		closeNow(fd)
 		return nil, err
@@ -187,10 +188,8 @@ func (s *Socket) release() {
 	l.Unstalled(&s.out.stall)
 	s.keep(nil)
 	s.DropOutput()
-	s.stopStreaming()
-	if s.buffer == wide {
-		l.kernel.wideBuffers--
-	}
+	l.EndFlow(&s.flow)
+	s.updateMemoryUse()
 	l.unregister(s.fd)
 	l.sockets--
 	if s.OnClose != nil {

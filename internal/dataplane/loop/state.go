@@ -84,6 +84,8 @@ type writer struct {
 	stall Stall
 	// highWater is the length of the queue that counts as congestion.
 	highWater int
+	// unsentLimit is how much the kernel will take beyond what is on its way.
+	unsentLimit int
 	// sent counts the bytes that the kernel has taken.
 	sent uint64
 	// err is the error of a failed write. It is reported after the input that came before it.

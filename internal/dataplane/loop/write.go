@@ -15,7 +15,7 @@ func (s *Socket) Write(p []byte) {
 	case s.phase == closed || s.out.state != outputOpen || s.out.err != nil:
 		return
 	case s.tls != nil:
-		s.tls.plain.appendLarge(&s.loop.Buffers, p)
+		s.tls.plain.appendChunks(&s.loop.Buffers, p, largeChunk) // each becomes one record
 	default:
 		s.out.queue.Append(&s.loop.Buffers, p)
 	}
@@ -77,6 +77,9 @@ func (s *Socket) flush() {
 		flags = unix.MSG_MORE // so that the FIN shares the last segment
 	}
 	queued := s.out.queue.Len()
+	if queued > smallChunk {
+		flags |= s.limitUnsent()
+	}
 	progressed := s.send(flags)
 	s.updateMemoryUse()
 	if s.out.queue.Len() > 0 {

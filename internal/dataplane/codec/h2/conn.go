@@ -66,6 +66,12 @@ type Conn struct {
 	peerWindow     int64
 	peerMaxStreams int
 	peerOffer      Offer
+	// initialWindow is the receive window that our latest SETTINGS give each stream.
+	initialWindow int
+	// overdraft is how far beyond its credit a peer may be, because it had sent before we lowered initialWindow.
+	overdraft int
+	// peerReturnsCredit is set on a link whose other end knows frameReturnCredit.
+	peerReturnsCredit bool
 
 	closures  closureLog
 	block     headerBlock
@@ -85,7 +91,7 @@ func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 	c := &Conn{
 		socket: socket, loop: socket.Loop(), dialect: dialect, owner: owner,
 		streams: map[uint32]*Stream{}, freeList: loop.FreeListOf[Stream](socket.Loop()),
-		sendWindow: firstWindow, widestSendWindow: firstWindow, peerWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
+		sendWindow: firstWindow, widestSendWindow: firstWindow, peerWindow: firstWindow, initialWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
 		lastAccepted: maxStreamID, lastHeard: socket.Loop().Now(),
 	}
 	c.link, _ = dialect.(LinkDialect)
@@ -115,6 +121,9 @@ func Connect(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 }
 
 func (c *Conn) writeFirstSettings(settings []byte) {
+	if c.link != nil {
+		settings = appendSetting(settings, settingReturnsCredit, 1)
+	}
 	c.writeFrame(frameSettings, 0, 0, settings)
 	c.writeNumber(frameWindowUpdate, 0, connectionWindow-firstWindow)
 }

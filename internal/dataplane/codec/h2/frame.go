@@ -33,9 +33,10 @@ const (
 	frameWindowUpdate
 	frameContinuation
 
-	// These two exist only on a link.
-	frameHalfClose frameType = 0xf0
-	frameFailure   frameType = 0xf1
+	// These exist only on a link.
+	frameHalfClose    frameType = 0xf0
+	frameFailure      frameType = 0xf1
+	frameReturnCredit frameType = 0xf2
 )
 
 const (
@@ -52,6 +53,9 @@ const (
 	settingMaxStreams
 	settingInitialWindow
 	settingMaxFrameSize
+
+	// settingReturnsCredit exists only on a link.
+	settingReturnsCredit uint16 = 0xf0f2
 )
 
 // The error codes of RFC 9113 §7.

@@ -67,6 +67,8 @@ func (c *Conn) receive(f *frame) *connError {
 		return protocolError("push is disabled")
 	case frameHalfClose, frameFailure:
 		c.receiveLinkFrame(f)
+	case frameReturnCredit:
+		return c.receiveCreditReturn(f)
 	case framePriority:
 		return c.receivePriority(f)
 	}
@@ -98,6 +100,7 @@ func (c *Conn) receiveData(f *frame) *connError {
 	if s == nil {
 		return c.refuseOnClosed(f.stream, codeStreamClosed)
 	}
+	c.followShare()
 	s.receiveData(data, len(f.payload), f.flags&flagEndStream != 0)
 	return nil
 }
@@ -234,6 +237,8 @@ func (c *Conn) receiveSettings(f *frame) *connError {
 			c.peerOffer.Instance = value
 		case settingRoom:
 			c.peerOffer.Room = Room(value)
+		case settingReturnsCredit:
+			c.peerReturnsCredit = value == 1 && c.link != nil
 		case settingMaxFrameSize:
 			if value < maxFrameSize || value >= 1<<24 {
 				return protocolError("MAX_FRAME_SIZE is out of range")

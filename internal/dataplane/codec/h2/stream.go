@@ -9,14 +9,6 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 )
 
-const (
-	// maxStreamWindow carries about 1 GB/s over a round trip of 1 ms.
-	maxStreamWindow = 1 << 20
-	// A window that is half used up within growWithin is what limits the stream, and grows by growFactor.
-	growWithin = 100 * time.Millisecond
-	growFactor = 4
-)
-
 var (
 	errLength        = errors.New("the body's length differs from Content-Length")
 	errSelfDependent = errors.New("a stream depends on itself")
@@ -39,9 +31,10 @@ type Stream struct {
 
 	// remaining is what is left of the length that the peer declared.
 	remaining int64
-	// window is how much the peer may send between two credits, and unacknowledged how much of that it has sent.
-	window, unacknowledged int
-	lastCredit             time.Time
+	// credit is how much more the peer may send.
+	credit     int
+	flow       loop.Flow
+	lastCredit time.Time
 	// paused is the owner's wish. creditDeferred is set while RunDeferred is in the loop's list.
 	paused, creditDeferred bool
 
@@ -95,8 +88,9 @@ func (s *Stream) recycle() {
 }
 
 func (c *Conn) add(s *Stream, id uint32) *Stream {
+	c.followShare()
 	now := c.loop.Now()
-	s.conn, s.id, s.opened, s.lastCredit, s.window, s.sendWindow = c, id, now, now, firstWindow, c.peerWindow
+	s.conn, s.id, s.opened, s.lastCredit, s.credit, s.sendWindow = c, id, now, now, c.initialWindow, c.peerWindow
 	c.streams[id] = s
 	return s
 }
@@ -146,13 +140,13 @@ func (s *Stream) receiveReply(head *message.Head, err error, end bool) {
 
 func (s *Stream) receiveData(data []byte, frameBytes int, end bool) {
 	defer s.recoverPanic()
-	s.unacknowledged += frameBytes
+	s.useCredit(frameBytes)
 	switch {
 	case s.receiving == awaitingHead:
 		s.streamError(codeProtocol, errors.New("DATA before a head"))
 	case s.receiving == endReceived:
 		s.streamError(codeStreamClosed, errors.New("DATA after the end"))
-	case s.unacknowledged > s.window:
+	case s.credit < -s.conn.overdraft:
 		s.streamError(codeFlowControl, errors.New("DATA beyond the window"))
 	case !s.fitsLength(len(data), end):
 		s.streamError(codeProtocol, errLength)
@@ -201,40 +195,6 @@ func (s *Stream) Pause(paused bool) {
 		s.reportHeldFailureAfter(0)
 	}
 	s.considerCredit()
-}
-
-func (s *Stream) wantsCredit() bool {
-	return s.unacknowledged >= s.window/2 && !s.paused && s.receiving != endReceived && s.ownership == inUse
-}
-
-func (s *Stream) considerCredit() {
-	if s.wantsCredit() && !s.creditDeferred {
-		s.creditDeferred = true
-		s.conn.loop.Defer(s)
-	}
-}
-
-// RunDeferred gives credit, now that it is known whether the bytes could be passed on.
-func (s *Stream) RunDeferred() {
-	s.creditDeferred = false
-	if !s.wantsCredit() {
-		return
-	}
-	l := s.conn.loop
-	growth := min(s.window*growFactor, maxStreamWindow) - s.window
-	if l.Now().Sub(s.lastCredit) > growWithin || !l.Buffers.Reserve(growth) {
-		growth = 0
-	}
-	s.conn.writeNumber(frameWindowUpdate, s.id, uint32(s.unacknowledged+growth))
-	s.window, s.unacknowledged, s.lastCredit = s.window+growth, 0, l.Now()
-}
-
-// makeRoomFor widens the window for a long reply at once, which saves the round trips of growing to it.
-func (s *Stream) makeRoomFor(length int64) {
-	if growth := int(min(length, maxStreamWindow)) - s.window; growth > 0 && !s.paused && s.conn.loop.Buffers.Reserve(growth) {
-		s.window += growth
-		s.conn.writeNumber(frameWindowUpdate, s.id, uint32(growth))
-	}
 }
 
 func (s *Stream) progress() failure.Progress {
@@ -289,7 +249,7 @@ func (s *Stream) remove() {
 	s.dropHeldFailure()
 	s.pending.Clear(&c.loop.Buffers)
 	c.loop.Unstalled(&s.stall)
-	c.loop.Buffers.Release(s.window - firstWindow)
+	c.loop.EndFlow(&s.flow)
 	delete(c.streams, s.id)
 	c.closeIfFinished()
 }

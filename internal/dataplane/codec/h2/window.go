@@ -1,0 +1,148 @@
+package h2
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+)
+
+// A stream's receive window is the connection's initial window, which follows the loop's share, plus
+// what the stream has reserved by being fast. Credit that has been given cannot be taken back in HTTP/2, so
+// a window shrinks by not being refilled. Only on a link can the sender be asked to return credit.
+
+const (
+	// maxStreamWindow carries about 1 GB/s over a round trip of 1 ms.
+	maxStreamWindow = 1 << 20
+	// A window that is half used up within growWithin is what limits the stream, and grows by growFactor.
+	growWithin = 100 * time.Millisecond
+	growFactor = 4
+	// bulkFrame is the size of DATA that makes a stream count as a flow.
+	bulkFrame = loop.MinShare / 2
+)
+
+func (s *Stream) window() int { return s.conn.initialWindow + s.flow.Reserved() }
+
+// windowLimit is how far windows may grow. Idle streams keep credit that their peers cannot return,
+// so the more of that there is, the less is given.
+func (c *Conn) windowLimit() int {
+	switch surplus := c.loop.SurplusFraction(); {
+	case c.peerReturnsCredit || surplus < 0.25:
+		return maxStreamWindow
+	case surplus < 0.5:
+		return maxStreamWindow / growFactor
+	default:
+		return firstWindow
+	}
+}
+
+// followShare changes the initial window if the loop's share has changed. That moves the credit of
+// every open stream, even below zero (RFC 9113 §6.9.2).
+func (c *Conn) followShare() {
+	change := min(c.loop.Share(), firstWindow) - c.initialWindow
+	if change == 0 {
+		return
+	}
+	c.initialWindow += change
+	c.overdraft = max(c.overdraft, firstWindow-c.initialWindow)
+	c.writeFrame(frameSettings, 0, 0, appendSetting(nil, settingInitialWindow, uint32(c.initialWindow)))
+	for _, s := range c.streams {
+		s.credit += change
+		s.considerCredit()
+	}
+}
+
+// useCredit accounts for a DATA frame.
+func (s *Stream) useCredit(frameBytes int) {
+	s.credit -= frameBytes
+	if frameBytes >= bulkFrame {
+		s.conn.loop.NoteInput(&s.flow, (*streamSource)(s))
+	}
+	if s.flow.Surplus() > 0 {
+		s.updateSurplus()
+	}
+}
+
+func (s *Stream) updateSurplus() { s.conn.loop.SetSurplus(&s.flow, max(0, s.credit-s.window())) }
+
+func (s *Stream) wantsCredit() bool {
+	window := s.window()
+	return window-s.credit >= window/2 && !s.paused && s.receiving != endReceived && s.ownership == inUse
+}
+
+func (s *Stream) considerCredit() {
+	if s.wantsCredit() && !s.creditDeferred {
+		s.creditDeferred = true
+		s.conn.loop.Defer(s)
+	}
+}
+
+// RunDeferred gives credit, now that it is known whether the bytes could be passed on.
+func (s *Stream) RunDeferred() {
+	s.creditDeferred = false
+	if !s.wantsCredit() {
+		return
+	}
+	l := s.conn.loop
+	l.NoteInput(&s.flow, (*streamSource)(s))
+	if l.Now().Sub(s.lastCredit) <= growWithin {
+		s.growTo(s.window() * growFactor)
+	}
+	s.lastCredit = l.Now()
+	s.refill()
+}
+
+// growTo widens the window towards size, if the budget allows.
+func (s *Stream) growTo(size int) {
+	if growth := min(size, s.conn.windowLimit()) - s.window(); growth > 0 {
+		s.conn.loop.Reserve(&s.flow, growth)
+	}
+}
+
+func (s *Stream) refill() {
+	if more := s.window() - s.credit; more > 0 {
+		s.credit += more
+		s.conn.writeNumber(frameWindowUpdate, s.id, uint32(more))
+	}
+}
+
+// makeRoomFor widens the window for a long reply at once, which saves the round trips of growing to it.
+func (s *Stream) makeRoomFor(length int64) {
+	if length > int64(s.window()) && !s.paused {
+		s.conn.loop.NoteInput(&s.flow, (*streamSource)(s))
+		s.growTo(int(min(length, maxStreamWindow)))
+		s.refill()
+	}
+}
+
+// streamSource is a stream as the source of a flow.
+type streamSource Stream
+
+func (s *streamSource) Paused() bool { return s.paused }
+
+func (s *streamSource) OnShrunk() {
+	before := s.flow.Surplus()
+	(*Stream)(s).updateSurplus()
+	if s.flow.Surplus() > before && s.conn.peerReturnsCredit {
+		s.conn.writeNumber(frameReturnCredit, s.id, uint32(s.flow.Surplus()))
+	}
+}
+
+// receiveCreditReturn takes a request for credit to be returned or, with flagAck, the credit itself.
+func (c *Conn) receiveCreditReturn(f *frame) *connError {
+	s := c.streams[f.stream]
+	if s == nil || c.link == nil || len(f.payload) < 4 {
+		return nil
+	}
+	amount := int64(binary.BigEndian.Uint32(f.payload) & maxWindow)
+	if f.flags&flagAck != 0 {
+		s.credit -= min(int(amount), maxStreamWindow)
+		s.updateSurplus()
+		s.considerCredit()
+		return c.countControlFrame()
+	}
+	amount = max(0, min(amount, s.sendWindow))
+	s.sendWindow -= amount
+	c.writeFrame(frameReturnCredit, flagAck, s.id, binary.BigEndian.AppendUint32(nil, uint32(amount)))
+	return c.countControlFrame()
+}

@@ -1,0 +1,109 @@
+package h2
+
+import (
+	"testing"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/looptest"
+)
+
+// asLink makes a connection a link, without the real dialect, which imports this package.
+type asLink struct{ Dialect }
+
+func (asLink) AppendFailure(out []byte, _ failure.Failure) []byte { return out }
+func (asLink) DecodeFailure([]byte) failure.Failure               { return failure.Failure{} }
+
+// upload is both ends of one endless request. Use it on the loop.
+type upload struct {
+	t              *testing.T
+	sender         *Stream
+	sent, received int
+}
+
+func (u *upload) Serve(message.Stream, *message.Head, bool) message.RequestHandler { return u }
+
+func (u *upload) OnData(p []byte, _ bool)                 { u.received += len(p) }
+func (*upload) Rejected(message.Version, failure.Failure) {}
+func (*upload) OnHead(*message.Head, bool)                {}
+func (*upload) OnTrailers([]message.Field)                {}
+func (*upload) OnCongestion(bool)                         {}
+func (*upload) OnHalfClose()                              {}
+
+func (u *upload) OnFailure(why failure.Failure) {
+	if u.t.Context().Err() == nil {
+		u.t.Error(why)
+	}
+}
+
+func startUpload(t *testing.T, l *loop.Loop, newDialect func() Dialect) *upload {
+	u := &upload{t: t}
+	looptest.Do(t, l, func() {
+		client, server, _ := l.Pair()
+		Serve(server, newDialect(), u, Owner{})
+		u.sender = Connect(client, newDialect(), Owner{}).Open(u).(*Stream)
+		u.sender.SendHead(&message.Head{Version: message.HTTP2, Method: "POST", Scheme: "http", Target: "/"}, false)
+	})
+	return u
+}
+
+// awaitCredit sends pieces of the given size, one at a time, until the sender's credit is as wanted.
+func (u *upload) awaitCredit(l *loop.Loop, what string, piece int, wanted func(credit int64) bool) {
+	u.t.Helper()
+	data := make([]byte, piece)
+	for deadline, done := time.Now().Add(30*time.Second), false; !done; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			u.t.Fatalf("timed out waiting until %s", what)
+		}
+		looptest.Do(u.t, l, func() {
+			if u.received < u.sent {
+				return
+			}
+			done = wanted(u.sender.sendWindow)
+			if !done {
+				u.sent += piece
+				u.sender.SendData(data, false)
+			}
+		})
+	}
+}
+
+func isWide(credit int64) bool { return credit > maxStreamWindow/2 }
+
+func TestAnIdleStreamOnALinkReturnsItsCreditAndEarnsItAgain(t *testing.T) {
+	t.Parallel()
+	l := looptest.Start(t)
+	u := startUpload(t, l, func() Dialect { return asLink{Standard()} })
+	u.awaitCredit(l, "the window is wide", 64<<10, isWide)
+	u.awaitCredit(l, "the credit is returned", 0, func(credit int64) bool { return credit <= firstWindow })
+	u.awaitCredit(l, "the window is wide again", 64<<10, isWide)
+}
+
+func TestIdleStreamsDoNotKeepALaterOneFromGrowing(t *testing.T) {
+	t.Parallel()
+	l := looptest.StartWith(t, loop.Options{Budget: 24 * maxStreamWindow}) // three can be wide at once
+	for range 5 {
+		startUpload(t, l, Standard).awaitCredit(l, "the window is wide", 64<<10, isWide)
+	}
+}
+
+func TestAWindowShrinksUnderPressureAndGrowsAgain(t *testing.T) {
+	t.Parallel()
+	const budget = 64 << 20
+	l := looptest.StartWith(t, loop.Options{Budget: budget})
+	u := startUpload(t, l, Standard)
+	u.awaitCredit(l, "the window is wide", 64<<10, isWide)
+	looptest.Do(t, l, func() { l.Buffers.Charge(budget * 7 / 8) })
+	small := 0
+	u.awaitCredit(l, "the window stays small", 64<<10, func(credit int64) bool {
+		small++
+		if credit > loop.MinShare {
+			small = 0
+		}
+		return small == 20
+	})
+	looptest.Do(t, l, func() { l.Buffers.Charge(-budget * 7 / 8) })
+	u.awaitCredit(l, "the window is wide again", 64<<10, isWide)
+}
