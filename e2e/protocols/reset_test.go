@@ -37,12 +37,13 @@ func TestALineThatIsFollowedByAResetArrivesAndThenTheReset(t *testing.T) {
 		const lines = 200
 		endings := make(chan string, 3*lines)
 		p.serve(func(w wire) {
-			// A connection that was made in case of a greeting may stay empty.
-			if got := w.rest(); got != "<clean end>" || !strings.HasSuffix(p.name, "undeclared") {
+			// A sidecar may also connect in case of a greeting, and send nothing. That is none of the lines.
+			if got := w.rest(); got != "<clean end>" {
 				endings <- got
 			}
 		})
-		for _, line := range []string{"one line\n"} {
+		// The second could be the start of an HTTP request.
+		for _, line := range []string{"one line\n", "GET"} {
 			for range lines {
 				w := p.dial()
 				io.WriteString(w, line)

@@ -128,6 +128,9 @@ func (s *sniffer) OnEOF() {
 	s.decide(detect.Other)
 }
 
+// OnLastInput implements loop.Detector.
+func (s *sniffer) OnLastInput() { s.decide(detect.Other) }
+
 // OnError implements loop.Handler.
 func (s *sniffer) OnError(error) { s.conn.StopSniffing() }
 

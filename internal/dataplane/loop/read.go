@@ -77,7 +77,7 @@ func (s *Socket) read() {
 		s.stopDelayingAcks()
 	}
 	if err != nil {
-		s.Fail(err)
+		s.failAfterInput(err)
 	}
 }
 

@@ -60,6 +60,27 @@ func (s *Socket) unsentInKernel() int {
 	return n
 }
 
+// Detector is a Handler that leaves input unconsumed until it knows which handler is to have it.
+type Detector interface {
+	Handler
+	// OnLastInput says that a reset follows the unconsumed input. If the socket is handed over now,
+	// the next handler gets that input and then the error.
+	OnLastInput()
+}
+
+// failAfterInput is Fail for the error of a read.
+func (s *Socket) failAfterInput(err error) {
+	if detector, ok := s.handler.(Detector); ok && len(s.in.unconsumed) > 0 && s.tls == nil {
+		handovers := s.handovers
+		s.breakWith(err) // the kernel reports an error only once
+		detector.OnLastInput()
+		if s.handovers != handovers {
+			return
+		}
+	}
+	s.Fail(err)
+}
+
 // DropInputOnReset has a reset reported at once even while the socket is paused, and the unread input lost.
 // It holds until the next SetHandler, and only for an accepted socket.
 func (s *Socket) DropInputOnReset() { s.in.dropOnReset = true }
