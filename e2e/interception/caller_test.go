@@ -82,6 +82,11 @@ func TestTheApplicationSeesEachCallersOwnAddress(t *testing.T) {
 	app.ServeWeb(8080)
 	app.ServeTCP(5432, tellCaller)
 	service := l.Service(harness.ServiceSpec{Name: "app", Stack: both, Ports: []harness.Port{{Name: "http", Port: 8080}, {Name: "tcp", Port: 5432}}}, app)
+	// Until a sidecar knows the Service it leaves calls to kube-proxy, which masquerades a pod's call to itself.
+	for _, ip := range service.IPs {
+		app.AwaitBackends(at(ip, 5432), app)
+		app.AwaitBackends(at(ip, 8080), app)
+	}
 	// The pod is among its own callers.
 	for _, from := range pods {
 		for i, want := range from.IPs {

@@ -158,6 +158,13 @@ func TestAnyDestinationRefusesFromTheSecondAttemptUntilItIsBack(t *testing.T) {
 	}
 	var addresses []string
 	for address := range servers {
+		// On a busy machine a first call can outlast the wait for the controller, and go to kube-proxy.
+		harness.Eventually(t, func() error {
+			if caller.Explain(address).Destination.Kind == "unknown" {
+				return fmt.Errorf("the controller has not described %s", address)
+			}
+			return nil
+		})
 		if _, err := greeting(t.Context(), caller, address); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("the first attempt at %s got %v", address, err)
 		}

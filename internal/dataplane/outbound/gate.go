@@ -27,11 +27,12 @@ type gateDestinations Server
 
 func (s *gateDestinations) Target(address netip.AddrPort) (transparency.Target, bool) {
 	d := s.destinations[address]
-	if d == nil || s.pod.Self == nil || d.Config == nil && s.pod.Connected {
+	if d == nil || s.pod.Self == nil {
 		return transparency.Target{}, false
 	}
 	return transparency.Target{
-		Name: d.Name(), Service: d.Owned() && d.Config.Kind == mesh.Service, Backends: d.Backends(), Exempt: d.AnswersWithoutBackends(),
+		Described: d.Config != nil, Name: d.Name(), Service: d.Owned() && d.Config.Kind == mesh.Service,
+		Backends: d.Backends(), Exempt: d.AnswersWithoutBackends(),
 	}, true
 }
 

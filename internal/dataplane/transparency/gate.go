@@ -23,7 +23,7 @@ const (
 
 // Destinations is what a Gate needs to know of the addresses that the application dials.
 type Destinations interface {
-	// Target returns false for an address that the sidecar has no answer about.
+	// Target returns false for an address that the sidecar does not follow.
 	Target(address netip.AddrPort) (Target, bool)
 	// Keep has the sidecar follow an address, as a connection to it would.
 	Keep(address netip.AddrPort)
@@ -31,8 +31,10 @@ type Destinations interface {
 
 // Target is where connections to an address lead.
 type Target struct {
-	Name    string
-	Service bool
+	// Described is set once the control plane has said what the address is.
+	Described bool
+	Name      string
+	Service   bool
 	// Backends is a Service's endpoints, or else the address itself.
 	Backends []netip.AddrPort
 	// Exempt is set if the sidecar may have an answer to a request even when no backend does.
@@ -126,7 +128,7 @@ func (g *Gate) Refusal(address netip.AddrPort) string {
 		return ""
 	}
 	// What the sidecar has for the Service itself comes first: it may be holding on to endpoints that vanished.
-	if target, known := g.destinations.Target(address); known && (target.Exempt || len(target.Backends) > 0) {
+	if target, _ := g.destinations.Target(address); target.Described && (target.Exempt || len(target.Backends) > 0) {
 		return ""
 	}
 	return noEndpoints
