@@ -15,6 +15,8 @@ const (
 	// time out, or if replies take nearlyTimedOut of it.
 	slowReplies    = 0.3
 	nearlyTimedOut = 0.7
+	// An overload explains timeouts for overloadTrust times the time allowed, while latency stays high.
+	overloadTrust = 10
 	// safeWait is the part of the time allowed that a request's expected wait may be, in overload.
 	safeWait = 0.5
 )
@@ -23,6 +25,9 @@ const (
 type overload struct {
 	// on says that this is happening because all members are slow.
 	on bool
+	// expectedUntil is how long timeouts are put down to the last overload. In a mild one they fall on
+	// one member, and their share is often under overloadEnds.
+	expectedUntil time.Duration
 	// abandoned is the recent share of such requests, and patience how long they had waited.
 	abandoned float64
 	patience  average
@@ -62,7 +67,7 @@ func (b *Balancer) overloadExplains(waited time.Duration) bool {
 		return false
 	}
 	used := math.Exp(b.congestion.recent.mean) / float64(waited+latencyPadding)
-	return b.overload.on || used > nearlyTimedOut || used > slowReplies && b.now < b.overload.severalUntil
+	return b.now < b.overload.expectedUntil || used > nearlyTimedOut || used > slowReplies && b.now < b.overload.severalUntil
 }
 
 func (b *Balancer) judgeOverload() {
@@ -72,6 +77,9 @@ func (b *Balancer) judgeOverload() {
 		threshold = overloadEnds
 	}
 	o.on = o.abandoned > threshold && b.overloadExplains(time.Duration(o.patience.mean))
+	if o.on {
+		o.expectedUntil = b.now + max(2*tickEvery, time.Duration(overloadTrust*o.patience.mean))
+	}
 }
 
 // ahead estimates the work at a member, of this caller and of others.

@@ -123,7 +123,7 @@ func (w *world) cancel(r *request) {
 	}
 	b := &w.backends[r.backend]
 	b.load.End(w.clock(), &r.job)
-	if !w.fleet.noticesCancel {
+	if w.fleet.onCancel == worksOn || w.fleet.onCancel == skipsQueued && r.stage == working {
 		return
 	}
 	r.dropped = true

@@ -38,6 +38,16 @@ const (
 	hangs
 )
 
+// cancelling is what a server does about a request that has been given up.
+type cancelling uint8
+
+const (
+	worksOn cancelling = iota
+	// skipsQueued drops a request that is waiting, but finishes one that it has begun.
+	skipsQueued
+	stopsWork
+)
+
 // spells is a condition that holds for the last part of each period. With no length it never holds.
 type spells struct{ period, length time.Duration }
 
@@ -53,9 +63,10 @@ type Scenario struct {
 	work workShape
 
 	// timeout is when a request is given up: by the caller's sidecar if sidecarTimeout is set, or else
-	// by the client. Only a server that noticesCancel then stops working on it.
-	timeout                       time.Duration
-	sidecarTimeout, noticesCancel bool
+	// by the client.
+	timeout        time.Duration
+	sidecarTimeout bool
+	onCancel       cancelling
 
 	// During bursts, requests arrive burstFactor times as often.
 	bursts      spells
@@ -98,7 +109,7 @@ func DrawScenario(number uint64) Scenario {
 	if s.work == mixedWork {
 		s.timeout *= 5
 	}
-	s.sidecarTimeout, s.noticesCancel = oneOf(random, true, false), oneOf(random, true, false)
+	s.sidecarTimeout, s.onCancel = oneOf(random, true, false), oneOf(random, worksOn, worksOn, skipsQueued, stopsWork)
 	for range oneOf(random, 0, 1, 1, 1, 1, 2, 2, 2, 3) {
 		s.addTrouble(random)
 	}
@@ -178,7 +189,8 @@ func (s *Scenario) String() string {
 	}
 	add(s.sidecarTimeout, "timeout: %v", s.timeout)
 	add(!s.sidecarTimeout && s.timeout > 0, "clients give up after %v", s.timeout)
-	add(s.noticesCancel, "servers drop cancelled work")
+	add(s.onCancel == skipsQueued, "servers skip cancelled requests")
+	add(s.onCancel == stopsWork, "servers stop cancelled work")
 	add(s.bursts.length > 0, "%.0f%% load for %v", math.Round(100*s.Load*s.burstFactor), s.bursts)
 	add(s.badShare > 0, "%.0f%% bad requests for %v", 100*s.badShare, s.badSpells)
 	add(s.streams > 0, "%d idle streams", s.streams)
