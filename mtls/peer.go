@@ -48,7 +48,7 @@ func (c *Credentials) ServerConfig() (*tls.Config, error) {
 		Certificates: []tls.Certificate{*s.certificate},
 		// VerifyConnection refuses a missing certificate, with an error that Refusal can tell from others.
 		ClientAuth: tls.RequestClientCert,
-		// Links are few and long-lived, so resuming would save little, and a ticket would stand in for a key.
+		// Links are kept and reused, so resuming would save little, and a ticket would stand in for a key.
 		SessionTicketsDisabled: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			_, err := c.Verify(state.PeerCertificates)

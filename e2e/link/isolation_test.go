@@ -3,8 +3,10 @@ package link
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -144,13 +146,44 @@ func TestStreamsReuseIdleLinksAndShareThemBeyondTheLimit(t *testing.T) {
 		t.Errorf("50 connections in turn took %d handshakes", made)
 	}
 
-	openEchoes(t, caller, db.Addr(), 300)
+	for range 100 {
+		openEchoes(t, caller, db.Addr(), 1)
+	}
 	harness.Eventually(t, func() error {
 		counted := int(caller.Metrics().Sum("outrigger_connections", `kind="link"`))
 		open, made := links(t, caller, backend, tcpPort), handshakes(backend, "ok")
 		if open != streamLinks || made != streamLinks || counted != streamLinks {
-			return fmt.Errorf("300 streams have %d links, counted as %d, after %d handshakes", open, counted, made)
+			return fmt.Errorf("100 streams have %d links, counted as %d, after %d handshakes", open, counted, made)
 		}
 		return nil
 	})
+}
+
+func TestABurstOfConnectionsWaitsForNoStormOfHandshakes(t *testing.T) {
+	t.Parallel()
+	const burst = 200
+	l := harness.New(t)
+	pods := l.PodsOf(strict("db"), harness.PodSpec{Name: "caller"})
+	backend, caller := pods[0], pods[1]
+	backend.ServeTCP(tcpPort, echo)
+	db := inTurn(l, "db", "tcp", tcpPort, backend)
+	caller.AwaitBackends(db.Addr(), backend)
+	backend.Sidecar.Signal(syscall.SIGSTOP) // so that all arrive before the first link is there
+	var conns []net.Conn
+	for range burst {
+		conns = append(conns, caller.Dial(db.Addr()))
+	}
+	harness.Eventually(t, func() error {
+		if open := caller.Metrics().Sum("outrigger_connections", `kind="client"`); open != burst {
+			return fmt.Errorf("%v connections have arrived", open)
+		}
+		return nil
+	})
+	backend.Sidecar.Signal(syscall.SIGCONT)
+	for _, conn := range conns {
+		harness.Must(t, echoes(conn))
+	}
+	if made := handshakes(backend, "ok"); made >= streamLinks/4 {
+		t.Errorf("%d connections at once took %d handshakes", burst, made)
+	}
 }

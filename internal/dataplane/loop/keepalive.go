@@ -2,6 +2,7 @@ package loop
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -67,4 +68,13 @@ func (s *Socket) Unanswered() bool {
 	// Probes of a full window follow each other so fast at first that Linux leaves one unanswered.
 	missedProbe := info.Probes > 1 || info.Probes == 1 && info.Notsent_bytes == 0
 	return missedProbe || info.Retransmits > 0 && info.Unacked > 0
+}
+
+// ShortestRoundTrip returns the least time in which the peer's kernel has answered, or zero if that is not known.
+func (s *Socket) ShortestRoundTrip() time.Duration {
+	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil || info.Min_rtt == math.MaxUint32 {
+		return 0
+	}
+	return time.Duration(info.Min_rtt) * time.Microsecond
 }

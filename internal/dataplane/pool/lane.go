@@ -55,6 +55,7 @@ func (l *Lease) takeOverLink() {
 		return
 	}
 	l.lane = streamLane
+	p.streams++
 	if p.idleLink() != nil || !p.hasUsableIn(streamLane) || p.mayAddLink() {
 		c.lane = streamLane
 	}
@@ -103,16 +104,21 @@ func (p *Pool) chooseForStream(l *Lease, ahead int) *sharedConn {
 		}
 	}
 	switch {
+	case p.streams > maxStreamLinks:
+		p.spreadLater()
+		return p.chooseLeastBusy(l, inStreamLane)
 	case ahead < coming:
 	case quiet != nil:
 		quiet.ping(p.set.loop.Now())
-	case p.mayAddLink():
+	case !p.mayAddLink():
+		return p.chooseLeastBusy(l, inStreamLane)
+	case len(p.dials) < p.dialsAtOnce():
 		p.startDial()
-	default:
-		return p.chooseLeastBusy(l, func(c *sharedConn) bool { return c.lane == streamLane })
 	}
 	return nil
 }
+
+func inStreamLane(c *sharedConn) bool { return c.lane == streamLane }
 
 // chooseLeastBusy does not wait for the least busy link to answer its ping, if another needs none.
 func (p *Pool) chooseLeastBusy(l *Lease, eligible func(*sharedConn) bool) *sharedConn {

@@ -88,6 +88,9 @@ func (l *Lease) Release() {
 		return
 	}
 	p.leases.remove(l)
+	if l.lane == streamLane {
+		p.streams--
+	}
 	if state == waiting {
 		p.stopWaiting(l)
 	}

@@ -101,6 +101,7 @@ func (d *sharedDial) onLinkReady(c *sharedConn) {
 		dialer.TLS.Report(dialer.Loop.Now(), report.Outbound, p.key.Address, nil)
 		dialer.Loop.After(&c.expiry, c.chain[0].NotAfter.Sub(dialer.Loop.Now()), c.Shutdown)
 		c.lane = streamLane // from where a request can take it
+		p.roundTrip = c.Socket().ShortestRoundTrip()
 		p.noteRoom(c.PeerOffer().Room)
 	}
 	d.succeed(c)

@@ -76,6 +76,8 @@ type Pool struct {
 	shared []*sharedConn
 	// waiting holds the leases that wait for a shared connection, the oldest first.
 	waiting [lanes][]*Lease
+	// streams counts the leases in the stream lane, waiting or not.
+	streams int
 	// servePending is set while a serveTask is in the loop's list.
 	servePending bool
 	dials        []*sharedDial
@@ -83,6 +85,7 @@ type Pool struct {
 	// peerRoom says whether the peer's sidecar takes more links. NoRoom is believed until crowdedUntil.
 	peerRoom     h2.Room
 	crowdedUntil time.Time
+	roundTrip    time.Duration
 }
 
 // Key returns the pool's key.

@@ -15,6 +15,10 @@ const (
 	// the loop over nine tenths of its time.
 	dialBurst    = 64
 	dialInterval = time.Second / 64
+	// A dial takes three round trips, and about handshakeWork of processing.
+	handshakeWork = 1500 * time.Microsecond
+	// spreadInterval is how often a link is added while there are more streams than could have one each.
+	spreadInterval = 250 * time.Millisecond
 	// crowdedFor is how long a peer that had no room for another link is taken at its word.
 	crowdedFor = 30 * time.Second
 )
@@ -37,6 +41,17 @@ func (p *Pool) mayAddLink() bool {
 		}
 	}
 	return links < maxStreamLinks
+}
+
+// dialsAtOnce is just enough to fill the time that dials spend on the network. More would not end sooner,
+// and a burst of short connections is often over, on links that have come free, before most are needed.
+func (p *Pool) dialsAtOnce() int { return 1 + int(3*p.roundTrip/handshakeWork) }
+
+// spreadLater is for streams that must share in any case, and so wait for no handshake. It adds a link for later ones.
+func (p *Pool) spreadLater() {
+	if p.set.loop.Now().Sub(p.lastDial) > spreadInterval && p.idleLink() == nil && p.mayAddLink() {
+		p.ensureDial()
+	}
 }
 
 // noteRoom keeps what the latest dial has shown.

@@ -36,8 +36,6 @@ type Set struct {
 	links int
 	// dialsPaidOff is when the links dialled so far would all have been, at one in each dialInterval.
 	dialsPaidOff time.Time
-	queuedDials  []*sharedDial
-	nextDial     loop.Timer
 }
 
 // Directory knows the pods that pools lead to.

@@ -29,6 +29,9 @@ func (p *Pool) hasUsable() bool { return slices.ContainsFunc(p.shared, (*sharedC
 
 func (p *Pool) acquireShared(l *Lease) {
 	l.lane = p.laneFor(l.need)
+	if l.lane == streamLane {
+		p.streams++
+	}
 	if c := p.choose(l, len(p.waiting[l.lane])); c != nil {
 		p.openStream(c, l)
 		return

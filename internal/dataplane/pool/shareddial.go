@@ -13,7 +13,7 @@ import (
 // sharedDial is a shared connection that is being made. It belongs to no lease: whichever waits longest gets it.
 type sharedDial struct {
 	pool *Pool
-	// socket is nil while the dial waits for its turn, or for the sidecar's first certificate.
+	// socket is nil while the dial waits for the sidecar's first certificate.
 	socket  *loop.Socket
 	started time.Time
 	// redials counts the tries that the peer's application answered in its sidecar's place.
@@ -36,40 +36,10 @@ func (p *Pool) startDial() {
 		p.set.chargeDial()
 	}
 	p.lastDial = p.set.loop.Now()
-	if len(p.dials) > 1 {
-		p.set.queueDial(d)
-		return
-	}
 	p.set.loop.Defer(d)
 }
 
-// queueDial has a burst's further dials start one in each turn of the loop. Other traffic then goes on
-// between the handshakes, and streams that end meanwhile free links, which makes some of the dials needless.
-func (s *Set) queueDial(d *sharedDial) {
-	s.queuedDials = append(s.queuedDials, d)
-	if !s.nextDial.Pending() {
-		s.loop.After(&s.nextDial, 0, s.startQueuedDial)
-	}
-}
-
-func (s *Set) startQueuedDial() {
-	d := s.queuedDials[0]
-	s.queuedDials = slices.Delete(s.queuedDials, 0, 1)
-	if len(s.queuedDials) > 0 {
-		s.loop.After(&s.nextDial, 0, s.startQueuedDial)
-	}
-	p := d.pool
-	if len(p.dials) <= len(p.waiting[requestLane])+len(p.waiting[streamLane]) && p.peerRoom == h2.HasRoom {
-		d.RunDeferred()
-		return
-	}
-	d.end()
-	s.dialsPaidOff = s.dialsPaidOff.Add(-dialInterval)
-	p.serveWaiting()
-	p.removeIfUnused()
-}
-
-// RunDeferred starts the dial.
+// RunDeferred implements loop.Task.
 func (d *sharedDial) RunDeferred() {
 	switch d.pool.key.Kind {
 	case OwnSidecar:
