@@ -3,50 +3,71 @@
 package soak
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
-	"testing"
 	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/lab"
 )
 
-const (
-	// noticeWithin is how long a caller may go on sending to a backend that has silently gone, from its first call there.
-	noticeWithin = 2 * time.Second
-	// newsTravels is how long a busy kernel may take to deliver a killed backend's FIN.
-	newsTravels = 250 * time.Millisecond
-	maxReported = 10
-)
+// noFault names the time before the first fault.
+const noFault = "no fault"
 
-// ledger knows what became of every request. An ID is an index into ranAt.
+// ledger knows what became of every request in one site. An ID is an index into ranAt.
 type ledger struct {
 	mu sync.Mutex
 	// ranAt holds the backend that began to read each request, or "".
-	ranAt     []string
+	ranAt []string
+	// last holds the requests after which a client ended its TCP connection.
+	last      map[uint64]bool
 	succeeded map[string]int
-	// failures are what clients saw, and attempts what their sidecars say of the same calls.
+	// failures are what clients saw, and attempts what their sidecars say of the balanced calls among them.
 	failures, attempts []failure
 	// wrongs are what no fault excuses.
 	wrongs []error
 	losses []loss
+	// episodes has what each fault cost, in order. The last is still being counted.
+	episodes []episode
 }
+
+// A class says how a call found its backend, and how long it was meant to last.
+type class int
+
+const (
+	balancedCall class = iota
+	directCall
+	longLived
+)
 
 type failure struct {
 	kind       string
+	class      class
 	start, end time.Time
+	caller     string
 	// backend is the one that the call had reached, if any.
 	backend string
-	// caller is set in an attempt.
-	caller string
-	err    error
+	// fault is the one under way when the call ended.
+	fault string
+	err   error
 }
 
-// loss is a backend killed or cut off, at some moment between two times.
-type loss struct {
-	backend     string
-	from, until time.Time
-	silent      bool
+// An episode is the time from one fault to the next.
+type episode struct {
+	fault string
+	// settled is when all that the fault struck had ended.
+	began, settled time.Time
+	cost
+}
+
+// A cost counts failed short calls and long streams.
+type cost struct{ calls, streams int }
+
+func (c cost) String() string { return fmt.Sprintf("%d calls and %d streams", c.calls, c.streams) }
+
+func newLedger() *ledger {
+	return &ledger{last: map[uint64]bool{}, succeeded: map[string]int{}, episodes: []episode{{fault: noFault}}}
 }
 
 func (l *ledger) newID() uint64 {
@@ -67,103 +88,111 @@ func (l *ledger) ran(id uint64, backend string) {
 	defer l.mu.Unlock()
 	switch {
 	case id >= uint64(len(l.ranAt)):
-		l.wrongs = append(l.wrongs, fmt.Errorf("%s got request %d, which nobody sent", backend, id))
+		l.addWrong(fmt.Errorf("%s got request %d, which nobody sent", backend, id))
 	case l.ranAt[id] != "":
-		l.wrongs = append(l.wrongs, fmt.Errorf("request %d ran on %s and again on %s", id, l.ranAt[id], backend))
+		l.addWrong(fmt.Errorf("request %d ran on %s and again on %s", id, l.ranAt[id], backend))
 	default:
 		l.ranAt[id] = backend
 	}
 }
 
+func (l *ledger) backendOf(id uint64) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ranAt[id]
+}
+
+func (l *ledger) markLast(id uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last[id] = true
+}
+
+func (l *ledger) isLast(id uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last[id]
+}
+
 func (l *ledger) wrong(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wrongs = append(l.wrongs, err)
+	l.addWrong(err)
 }
 
-// ended records a call that carried the requests ids.
-func (l *ledger) ended(kind string, start time.Time, ids []uint64, err error) {
+func (l *ledger) addWrong(err error) {
+	l.wrongs = append(l.wrongs, fmt.Errorf("during %q: %w", l.current().fault, err))
+}
+
+func (l *ledger) current() *episode { return &l.episodes[len(l.episodes)-1] }
+
+// begin charges the failures that follow to a fault.
+func (l *ledger) begin(fault string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch {
-	case err == nil:
-		l.succeeded[kind] += len(ids)
-	case errors.Is(err, errCorrupt):
-		l.wrongs = append(l.wrongs, fmt.Errorf("%s: %w", kind, err))
-	default:
-		l.failures = append(l.failures, failure{kind: kind, start: start, end: time.Now(), backend: l.ranAt[ids[0]], err: err})
+	l.episodes = append(l.episodes, episode{fault: fault, began: time.Now()})
+}
+
+// latest says what the latest fault has cost.
+func (l *ledger) latest() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.current()
+	summary := fmt.Sprintf("%s in %.1fs", e.cost, e.settled.Sub(e.began).Seconds())
+	if e.cost != (cost{}) {
+		last := l.failures[len(l.failures)-1]
+		summary += fmt.Sprintf(", last a %s: %.200s", last.kind, last.err)
 	}
+	return summary
+}
+
+func (l *ledger) succeed(kind string, requests int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.succeeded[kind] += requests
+}
+
+// fail records a call or a stream that has just failed.
+func (l *ledger) fail(f failure) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f.class == longLived {
+		l.current().streams++
+	} else {
+		l.current().calls++
+	}
+	if errors.Is(f.err, errCorrupt) || errors.Is(f.err, errCutShort) {
+		l.addWrong(fmt.Errorf("%s from %s: %w", f.kind, f.caller, f.err))
+	}
+	f.end, f.fault = time.Now(), l.current().fault
+	l.failures = append(l.failures, f)
 }
 
 // attemptFailed records the last attempt of a call that its sidecar saw fail.
 func (l *ledger) attemptFailed(f failure) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	f.fault = l.current().fault
 	l.attempts = append(l.attempts, f)
 }
 
-// awaitsAttempts returns an error until the sidecars have reported as many failures as the clients.
-func (l *ledger) awaitsAttempts() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.attempts) < len(l.failures) {
-		return fmt.Errorf("%d calls failed, and the sidecars reported %d", len(l.failures), len(l.attempts))
-	}
-	return nil
-}
-
-// lose runs act, which kills or cuts off a backend. A silent loss is one that no caller is told of.
-func (l *ledger) lose(backend string, silent bool, act func()) {
-	from := time.Now()
-	act()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.losses = append(l.losses, loss{backend, from, time.Now(), silent})
-}
-
-func (f failure) met(lost loss) bool { return f.backend == lost.backend && f.end.After(lost.from) }
-
-// unnoticed reports whether an attempt went to a backend that had silently gone, before its caller could know.
-func (l *ledger) unnoticed(f failure, lost loss) bool {
-	warning := func(earlier failure) bool {
-		return earlier.caller == f.caller && earlier.met(lost) && earlier.start.After(lost.until) && f.start.Sub(earlier.start) > noticeWithin
-	}
-	return lost.silent && f.met(lost) && !slices.ContainsFunc(l.attempts, warning)
-}
-
-func (l *ledger) judge(t *testing.T, began time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var open, sentIntoCut, crossed int
-	var unexcused []error
-	for _, f := range l.attempts {
-		switch {
-		case slices.ContainsFunc(l.losses, func(lost loss) bool { return f.met(lost) && f.start.Before(lost.until) }):
-			open++
-		case slices.ContainsFunc(l.losses, func(lost loss) bool { return l.unnoticed(f, lost) }):
-			sentIntoCut++
-		case slices.ContainsFunc(l.losses, func(lost loss) bool { return f.met(lost) && f.start.Before(lost.until.Add(newsTravels)) }):
-			crossed++
-		default:
-			unexcused = append(unexcused, f.describe(began))
+// awaitAttempts waits until the sidecars have reported as many failures as the clients. It is wrong if they never do.
+func (l *ledger) awaitAttempts(ctx context.Context) {
+	err := lab.Poll(ctx, func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		expected := 0
+		for _, f := range l.failures {
+			if f.class == balancedCall && !l.callerWasDown(f) {
+				expected++
+			}
 		}
-	}
-	for _, f := range l.failures {
-		if f.backend != "" && !slices.ContainsFunc(l.losses, f.met) {
-			unexcused = append(unexcused, f.describe(began))
+		if len(l.attempts) < expected {
+			return fmt.Errorf("%d calls failed, and the sidecars reported %d", expected, len(l.attempts))
 		}
+		return nil
+	})
+	if err != nil {
+		l.wrong(err)
 	}
-	t.Logf("%d requests; succeeded: %v; backends killed or cut off: %d", len(l.ranAt), l.succeeded, len(l.losses))
-	t.Logf("%d calls failed: %d open on a backend as it was lost, %d sent to one that was cut off for good, %d that crossed a FIN, %d others",
-		len(l.failures), open, sentIntoCut, crossed, len(unexcused))
-	t.Logf("corrupt, misdelivered or run twice: %d", len(l.wrongs))
-	for _, errs := range [][]error{l.wrongs, unexcused} {
-		for _, err := range errs[:min(len(errs), maxReported)] {
-			t.Error(err)
-		}
-	}
-}
-
-func (f failure) describe(began time.Time) error {
-	return fmt.Errorf("%s from %.2fs to %.2fs, at backend %q: %w", f.kind, f.start.Sub(began).Seconds(), f.end.Sub(began).Seconds(), f.backend, f.err)
 }

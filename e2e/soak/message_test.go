@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -20,10 +21,16 @@ const (
 // errCorrupt is for a message that arrived whole and wrong. No fault excuses that.
 var errCorrupt = errors.New("corrupt or misdelivered")
 
+// errCutShort is for a stream that ended as if it were complete, when its sender had not ended it. No fault excuses that either.
+var errCutShort = errors.New("cut short with a clean end")
+
+// isCleanEnd reports whether a read met the end of its stream, between two messages or within one.
+func isCleanEnd(err error) bool { return err == io.EOF || err == io.ErrUnexpectedEOF }
+
 var noise = func() []byte {
-	bytes := make([]byte, 2*maxPayload)
-	rand.NewChaCha8([32]byte{}).Read(bytes)
-	return bytes
+	random := make([]byte, 2*maxPayload)
+	rand.NewChaCha8([32]byte{}).Read(random)
+	return random
 }()
 
 // encode makes mostly small messages, and some beyond the replay buffer and the flow-control windows.
@@ -39,7 +46,13 @@ func encode(id uint64, isReply bool) []byte {
 	case draw < 20:
 		limit = 128 << 10
 	}
-	payload := noise[random.IntN(maxPayload):][:random.IntN(limit)]
+	return frame(id, noise[random.IntN(maxPayload):][:random.IntN(limit)])
+}
+
+// encodeLargest makes a message of the greatest size. A backend answers it with one as large.
+func encodeLargest(id uint64) []byte { return frame(id, noise[id%maxPayload:][:maxPayload]) }
+
+func frame(id uint64, payload []byte) []byte {
 	message := make([]byte, 0, headSize+len(payload)+checksumSize)
 	message = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(message, id), uint32(len(payload)))
 	message = append(message, payload...)
@@ -47,7 +60,7 @@ func encode(id uint64, isReply bool) []byte {
 }
 
 // decode reads one message. It calls begun, if set, as soon as it knows the ID.
-func decode(r io.Reader, begun func(id uint64)) (uint64, error) {
+func decode(r io.Reader, begun func(id uint64, size uint32)) (uint64, error) {
 	var head [headSize]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return 0, err
@@ -57,7 +70,7 @@ func decode(r io.Reader, begun func(id uint64)) (uint64, error) {
 		return 0, fmt.Errorf("%w: a message starts with %q", errCorrupt, head)
 	}
 	if begun != nil {
-		begun(id)
+		begun(id, size)
 	}
 	rest := make([]byte, size+checksumSize)
 	if _, err := io.ReadFull(r, rest); err != nil {
@@ -67,6 +80,15 @@ func decode(r io.Reader, begun func(id uint64)) (uint64, error) {
 		return 0, fmt.Errorf("%w: message %d has a wrong checksum", errCorrupt, id)
 	}
 	return id, nil
+}
+
+// expectWhole checks a reply that its protocol delivered as complete.
+func expectWhole(reply []byte, id uint64) error {
+	reader := bytes.NewReader(reply)
+	if err := expectReply(reader, id); err != nil || reader.Len() > 0 {
+		return fmt.Errorf("%w: the reply to %d has %d bytes, %d left over: %w", errCorrupt, id, len(reply), reader.Len(), err)
+	}
+	return nil
 }
 
 func expectReply(r io.Reader, id uint64) error {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
@@ -16,35 +15,31 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 )
 
-// tapFailures has each caller's sidecar say where it had sent the calls that fail. The applications
+// tapFailures has a caller's sidecar say where it had sent the balanced calls that fail. The applications
 // cannot tell that of a call that never reached one.
-func tapFailures(t *testing.T, ledger *ledger, callers []*harness.Pod) (stop func()) {
-	var readers sync.WaitGroup
-	var taps []*http.Response
-	for _, pod := range callers {
-		client := &http.Client{Transport: &http.Transport{DialContext: pod.DialContext}}
-		tap, err := client.Get(lab.AdminURL + "/tap?errors=true")
-		harness.Must(t, err)
-		if tap.StatusCode != http.StatusOK {
-			t.Fatalf("/tap answered %s", tap.Status)
-		}
-		taps = append(taps, tap)
-		readers.Go(func() {
-			for lines := json.NewDecoder(tap.Body); ; {
-				var record api.Record
-				if lines.Decode(&record) != nil {
-					return
-				}
-				ledger.attemptFailed(lastAttempt(pod.Name, record))
+func (s *site) tapFailures(caller *harness.Pod) {
+	client := &http.Client{Transport: &http.Transport{DialContext: caller.DialContext}}
+	tap, err := client.Get(lab.AdminURL + "/tap?errors=true")
+	harness.Must(s.t, err)
+	if tap.StatusCode != http.StatusOK {
+		s.t.Fatalf("/tap answered %s", tap.Status)
+	}
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for lines := json.NewDecoder(tap.Body); ; {
+			var record api.Record
+			if err := lines.Decode(&record); err != nil {
+				return
 			}
-		})
-	}
-	return func() {
-		for _, tap := range taps {
-			tap.Body.Close()
+			if record.Dialed.Addr() == s.service.IPs[0] {
+				s.ledger.attemptFailed(lastAttempt(caller.Name, record))
+			}
 		}
-		readers.Wait()
-	}
+	})
+	s.closeTaps = append(s.closeTaps, func() {
+		tap.Body.Close()
+		reader.Wait()
+	})
 }
 
 func lastAttempt(caller string, record api.Record) failure {
@@ -54,7 +49,8 @@ func lastAttempt(caller string, record api.Record) failure {
 		caller: caller, backend: "none", err: fmt.Errorf("%s: %s", record.Error, record.Detail),
 	}
 	for i, attempt := range record.Attempts {
-		if f.backend = strings.TrimPrefix(attempt.Pod, "default/"); i < len(record.Attempts)-1 {
+		f.backend = strings.TrimPrefix(attempt.Pod, "default/")
+		if i < len(record.Attempts)-1 {
 			f.start = f.start.Add(seconds(attempt.Seconds))
 		}
 	}

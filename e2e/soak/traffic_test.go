@@ -3,185 +3,148 @@
 package soak
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/netip"
 	"sync"
 	"time"
 
-	testpb "google.golang.org/grpc/interop/grpc_testing"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 )
 
-const (
-	// A stream or TCP connection carries streamLength requests, streamPause apart.
-	streamLength = 10
-	streamPause  = 20 * time.Millisecond
-	// failurePause keeps a broken build from filling memory with failures.
-	failurePause = 50 * time.Millisecond
-)
+// mostOpen bounds a caller's open calls of one kind. While that many hang, it makes no more.
+const mostOpen = 8
 
-// A call sends one request or more, each under an ID that it takes from next.
-type call func(ctx context.Context, next func() uint64) error
+var errHung = fmt.Errorf("hung for %s", harness.Patience)
 
-type client struct {
-	pod     *harness.Pod
-	service netip.Addr
-	http    *http.Client
-	grpc    testpb.TestServiceClient
+// shortCalls are made on a schedule, so that both copies are asked the same however fast they answer.
+var shortCalls = []struct {
+	kind      string
+	perSecond time.Duration
+	call      call
+}{
+	{"HTTP/1 POST", 120, (*client).post},
+	{"HTTP/1 POST on a new connection", 40, (*client).postOnNewConnection},
+	{"gRPC unary", 120, (*client).unary},
+	{"short gRPC stream", 6, openGRPC.briefly(10)},
+	{"short TCP", 6, openTCP(tcpPort).briefly(10)},
 }
 
-// startTraffic calls service from each pod. The function returned lets open calls end, and closes the connections.
-func startTraffic(ledger *ledger, service netip.Addr, pods []*harness.Pod) (stop func()) {
-	stopping, cancel := context.WithCancel(context.Background())
-	var workers sync.WaitGroup
-	var closers []func()
-	for _, pod := range pods {
-		conn := pod.GRPC(netip.AddrPortFrom(service, grpcPort).String())
-		c := &client{pod, service, pod.HTTP1(), testpb.NewTestServiceClient(conn)}
-		closers = append(closers, c.http.CloseIdleConnections, func() { conn.Close() })
-		for _, kind := range []struct {
-			name    string
-			workers int
-			call    call
-		}{{"HTTP/1 POST", 8, c.post}, {"gRPC unary", 8, c.unary}, {"gRPC stream", 2, c.stream}, {"TCP", 2, c.tcp}} {
-			for range kind.workers {
-				workers.Go(func() {
-					for stopping.Err() == nil {
-						record(ledger, kind.name, kind.call)
-					}
-				})
+// traffic is the short calls that a site's callers make to its balanced Service.
+type traffic struct {
+	clients    []*client
+	cancel     context.CancelFunc
+	schedulers sync.WaitGroup
+
+	mu     sync.Mutex
+	paused bool
+	// open holds the calls begun since the last awaitOpenCalls.
+	open *sync.WaitGroup
+}
+
+func startTraffic(ledger *ledger, service netip.Addr, callers []*harness.Pod) *traffic {
+	running, cancel := context.WithCancel(context.Background())
+	t := &traffic{cancel: cancel, open: new(sync.WaitGroup)}
+	for _, pod := range callers {
+		c := newClient(pod, service, grpcPort, ledger)
+		t.clients = append(t.clients, c)
+		for _, short := range shortCalls {
+			t.schedulers.Go(func() {
+				room := semaphore.NewWeighted(mostOpen)
+				for ticks := time.Tick(time.Second / short.perSecond); running.Err() == nil; <-ticks {
+					t.offer(room, func() { c.record(short.kind, short.call) })
+				}
+			})
+		}
+	}
+	return t
+}
+
+func (t *traffic) offer(room *semaphore.Weighted, makeCall func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.paused {
+		return
+	}
+	admitted := room.TryAcquire(1)
+	if admitted {
+		t.open.Go(func() {
+			defer room.Release(1)
+			makeCall()
+		})
+	}
+}
+
+// awaitOpenCalls returns when the calls that are open now have ended.
+func (t *traffic) awaitOpenCalls() {
+	t.mu.Lock()
+	open := t.open
+	t.open = new(sync.WaitGroup)
+	t.mu.Unlock()
+	open.Wait()
+}
+
+func (t *traffic) setPaused(paused bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.paused = paused
+}
+
+func (t *traffic) closeIdleConnections() {
+	for _, c := range t.clients {
+		c.pooled.CloseIdleConnections()
+	}
+}
+
+// burst makes count calls of each kind from each caller, all at once, and waits for them.
+func (t *traffic) burst(count int, calls map[string]call) {
+	var open sync.WaitGroup
+	for range count {
+		for _, c := range t.clients {
+			for kind, call := range calls {
+				open.Go(func() { c.record(kind, call) })
 			}
 		}
 	}
-	return sync.OnceFunc(func() {
-		cancel()
-		workers.Wait()
-		for _, closeConnections := range closers {
-			closeConnections()
-		}
-	})
+	open.Wait()
 }
 
-func record(ledger *ledger, kind string, call call) {
+func (t *traffic) stop() {
+	t.cancel()
+	t.schedulers.Wait()
+	t.awaitOpenCalls()
+	for _, c := range t.clients {
+		c.close()
+	}
+}
+
+// record makes a call to the balanced Service, and enters it in the ledger.
+func (c *client) record(kind string, call call) {
+	c.recordAs(failure{kind: kind, class: balancedCall}, c.ledger.newID(), call)
+}
+
+// recordAs makes a call whose first request has the ID first. If the call fails, it is entered as f.
+func (c *client) recordAs(f failure, first uint64, call call) {
 	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
 	defer cancel()
-	start, ids, taken := time.Now(), []uint64{ledger.newID()}, 0
-	err := call(ctx, func() uint64 {
-		if taken++; taken > len(ids) {
-			ids = append(ids, ledger.newID())
+	f.caller, f.start = c.pod.Name, time.Now()
+	taken := 0
+	f.err = call(c, ctx, func() uint64 {
+		taken++
+		if taken == 1 {
+			return first
 		}
-		return ids[taken-1]
+		return c.ledger.newID()
 	})
 	if ctx.Err() != nil {
-		ledger.wrong(fmt.Errorf("%s of request %d hung for %s", kind, ids[0], harness.Patience))
+		c.ledger.wrong(fmt.Errorf("%s of request %d %w", f.kind, first, errHung))
 	}
-	if ledger.ended(kind, start, ids, err); err != nil {
-		time.Sleep(failurePause)
+	if f.err == nil {
+		c.ledger.succeed(f.kind, taken)
+		return
 	}
-}
-
-func (c *client) post(ctx context.Context, next func() uint64) error {
-	id := next()
-	message := encode(id, false)
-	// A body that net/http cannot replay, so that it hides no failure.
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost,
-		fmt.Sprintf("http://%s:%d/%s", c.service, httpPort, c.pod.Account), io.NopCloser(bytes.NewReader(message)))
-	if err != nil {
-		return err
-	}
-	if id%4 != 0 { // The rest are chunked.
-		request.ContentLength = int64(len(message))
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err != nil {
-		return err
-	}
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %.200q", response.Status, body)
-	}
-	return expectWhole(body, id)
-}
-
-// expectWhole checks a reply that its protocol delivered as complete.
-func expectWhole(reply []byte, id uint64) error {
-	reader := bytes.NewReader(reply)
-	if err := expectReply(reader, id); err != nil || reader.Len() > 0 {
-		return fmt.Errorf("%w: the reply to %d has %d bytes, %d left over: %w", errCorrupt, id, len(reply), reader.Len(), err)
-	}
-	return nil
-}
-
-func (c *client) unary(ctx context.Context, next func() uint64) error {
-	id := next()
-	reply, err := c.grpc.UnaryCall(ctx, &testpb.SimpleRequest{Payload: &testpb.Payload{Body: encode(id, false)}})
-	if err != nil {
-		return err
-	}
-	return expectWhole(reply.GetPayload().GetBody(), id)
-}
-
-func (c *client) stream(ctx context.Context, next func() uint64) error {
-	stream, err := c.grpc.FullDuplexCall(ctx)
-	if err != nil {
-		return err
-	}
-	for range streamLength {
-		id := next()
-		stream.Send(&testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: encode(id, false)}}) // Recv has any error.
-		reply, err := stream.Recv()
-		if err == nil {
-			err = expectWhole(reply.GetPayload().GetBody(), id)
-		}
-		if err != nil {
-			return err
-		}
-		time.Sleep(streamPause)
-	}
-	stream.CloseSend()
-	switch _, err := stream.Recv(); err {
-	case io.EOF:
-		return nil
-	case nil:
-		return fmt.Errorf("%w: a stream had a reply too many", errCorrupt)
-	default:
-		return err
-	}
-}
-
-func (c *client) tcp(ctx context.Context, next func() uint64) error {
-	conn, err := c.pod.DialContext(ctx, "tcp", netip.AddrPortFrom(c.service, tcpPort).String())
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	for i := range streamLength {
-		id := next()
-		if _, err := conn.Write(encode(id, false)); err != nil {
-			return err
-		}
-		if i == streamLength-1 {
-			conn.(*net.TCPConn).CloseWrite()
-		}
-		if err := expectReply(conn, id); err != nil {
-			return err
-		}
-		time.Sleep(streamPause)
-	}
-	rest, err := io.ReadAll(conn)
-	if len(rest) > 0 {
-		return fmt.Errorf("%w: %d bytes followed the last reply", errCorrupt, len(rest))
-	}
-	return err
+	f.backend = c.ledger.backendOf(first)
+	c.ledger.fail(f)
 }
