@@ -20,6 +20,8 @@ var (
 	churnRate = flag.Int("churn-rate", 400, "its new connections a second")
 )
 
+const churnStep = 20 * time.Second
+
 // ping makes a connection that the client closes first, as a Redis client without a pool does, and returns the answer.
 func ping(ctx context.Context, from *harness.Pod, address string) (string, error) {
 	conn, err := from.DialContext(ctx, "tcp", address)
@@ -79,8 +81,8 @@ func TestShortConnectionsLeaveMostOfTheKernelsPortsFree(t *testing.T) {
 }
 
 func TestAStreamOfShortConnectionsIsSteady(t *testing.T) {
-	if *churnTime == 0 {
-		t.Skip("it takes minutes: give -churn-time")
+	if *churnTime < churnStep {
+		t.Skipf("it takes minutes: give -churn-time, of at least %v", churnStep)
 	}
 	for _, source := range []string{"caller", "pod"} {
 		t.Run(source, func(t *testing.T) {
@@ -102,28 +104,30 @@ func TestAStreamOfShortConnectionsIsSteady(t *testing.T) {
 				})
 			}
 			get, pace := callers[0].HTTP1Caller(cache.URL(8080, "/")), rate.NewLimiter(10, 1)
-			web := harness.StartLoad(t, 1, func(ctx context.Context) (string, error) {
+			web := func(ctx context.Context) (string, error) {
 				pace.Wait(ctx)
 				return get(ctx)
-			})
-			load := harness.StartLoad(t, 8, workers...)
-			logCost(t, load, cache)
-			load.StopClean()
-			web.StopClean()
+			}
+			for range int(*churnTime / churnStep) {
+				churn(t, cache, workers, web)
+			}
 		})
 	}
 }
 
-// logCost reports, for each tenth of the run, the rate of calls and what each cost the receiving sidecar.
-func logCost(t *testing.T, load *harness.Load, pod *harness.Pod) {
-	for range 10 {
-		calls := load.Calls()
-		before, err := pod.Sidecar.Usage()
-		harness.Must(t, err)
-		time.Sleep(*churnTime / 10)
-		after, err := pod.Sidecar.Usage()
-		harness.Must(t, err)
-		calls = load.Calls() - calls
-		t.Logf("%.0f connections a second, %v of CPU each", float64(calls)/(*churnTime/10).Seconds(), (after.CPU-before.CPU)/time.Duration(max(calls, 1)))
+// churn runs the callers for one step, and reports their rate and what each connection cost the pod's sidecar.
+func churn(t *testing.T, pod *harness.Pod, short []harness.Caller, bystander harness.Caller) {
+	before, err := pod.Sidecar.Usage()
+	harness.Must(t, err)
+	start := time.Now()
+	load, beside := harness.StartLoad(t, 8, short...), harness.StartLoad(t, 1, bystander)
+	time.Sleep(churnStep)
+	load.StopClean()
+	beside.StopClean()
+	after, err := pod.Sidecar.Usage()
+	harness.Must(t, err)
+	if load.Calls() == 0 || beside.Calls() == 0 {
+		t.Fatalf("%d short connections and %d HTTP calls finished in %v", load.Calls(), beside.Calls(), churnStep)
 	}
+	t.Logf("%.0f connections a second, %v of CPU each", float64(load.Calls())/time.Since(start).Seconds(), (after.CPU-before.CPU)/time.Duration(load.Calls()))
 }
