@@ -29,8 +29,8 @@ func (s *Stream) SendData(p []byte, end bool) {
 	if s.removed() {
 		return
 	}
-	if end {
-		s.sending = max(s.sending, endQueued)
+	if end && s.sending == sendingBody {
+		s.sending = endQueued
 	}
 	if s.pending.Len() == 0 {
 		written := s.writeData(p, end, s.isLight(len(p)))
@@ -144,10 +144,12 @@ func (s *Stream) Committed() bool {
 // Close implements message.Stream.
 func (s *Stream) Close(why failure.Failure) {
 	s.handler, s.onRequest, s.onReply = nil, nil, nil
-	if s.ownership == inUse {
+	switch s.ownership {
+	case inUse:
 		s.ownership = draining
-	} else if s.ownership == failed {
+	case failed:
 		s.ownership = released
+	case draining, released, recycled:
 	}
 	server := s.conn.server != nil
 	switch {
