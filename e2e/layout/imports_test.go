@@ -56,6 +56,7 @@ var forbidden = []struct{ from, to, why string }{
 	{"internal/sidecar/telemetry", "internal/sidecar/admin", "the admin port serves telemetry, and not the other way round"},
 	{"internal/kube/manifest", "internal/kube/inject", "reading and editing manifests knows nothing of sidecars"},
 	{"internal/dataplane", "net/http", "it alters what it carries"},
+	{"internal/contract/message", "net/http", "the data path would link it through this package"},
 }
 
 func checkForbidden(g graph) (problems []string) {
