@@ -147,7 +147,8 @@ func (b *Balancer) noteReport(m *member, a *attempt, reply Reply) int {
 		if m.report.load >= 0 {
 			report.floor = min(others, others+(m.report.floor-others)*fade(b.now-m.report.at, floorRise))
 		}
-		streams = min(reply.Load, ownStreams+int(report.floor))
+		// The floor is too low by as many of this caller's requests as were still on their way at the time.
+		streams = min(reply.Load, ownStreams+int(min(others, report.floor+min(report.floor, float64(ownWork)))))
 		work -= streams
 	}
 	report.load = work + streams

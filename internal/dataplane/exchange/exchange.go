@@ -78,7 +78,7 @@ type Exchange struct {
 	headOnly, requestEnded, halfClosed bool
 	replyBegun, replyEnded, tunnel     bool
 	clientCongested, clientLinked      bool
-	forwarded, finished                bool
+	finished                           bool
 }
 
 // timers are allocated apart because most exchanges need none.
@@ -154,13 +154,10 @@ func (x *Exchange) Forward(plan Plan) {
 	if x.timers != nil {
 		x.timers.wait.Stop()
 	}
-	x.plan, x.forwarded = plan, true
+	x.plan = plan
 	x.startAttempt()
 	x.scheduleHedge()
 }
-
-// Forwarded reports whether Forward has been called.
-func (x *Exchange) Forwarded() bool { return x.forwarded }
 
 // pauseRequest stops the body while there is no backend to take it.
 func (x *Exchange) pauseRequest() { x.down.Pause(true) }
