@@ -48,6 +48,9 @@ type side struct {
 	// latencies are those of the requests that succeeded in time.
 	latencies         []time.Duration
 	refused, timedOut int
+	// end is when the sending stops, and servedByEnd counts the successes until then.
+	end         time.Time
+	servedByEnd int
 }
 
 // startSides starts a side with the annotation off and one with it on auto. It goes on the namespace, where both kinds may.
@@ -99,6 +102,9 @@ func (s *side) call(caller int, due time.Time, timeout time.Duration) {
 		s.refused++
 	default:
 		s.latencies = append(s.latencies, latency)
+		if due.Add(latency).Before(s.end) {
+			s.servedByEnd++
+		}
 	}
 }
 
@@ -113,6 +119,9 @@ func (s *side) milliseconds(quantile float64) float64 {
 // send offers both sides the same random arrivals, and returns their number.
 func send(perSecond float64, timeout time.Duration, sides ...*side) (sent int) {
 	random, start := rand.New(rand.NewPCG(*seed, 0)), time.Now()
+	for _, s := range sides {
+		s.end = start.Add(*length)
+	}
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	for offset := time.Duration(0); offset < *length; sent++ {
@@ -197,7 +206,7 @@ func BenchmarkShed(b *testing.B) {
 	})
 	sent := send(2*capacity, time.Second, off, auto)
 	printTable(b, fmt.Sprintf("%d backends with %d workers and %v a request, at 200%% load with 1 s timeouts", backends, workers, work), sent, off, auto)
-	goodput := func(s *side) float64 { return float64(len(s.latencies)) / length.Seconds() / capacity }
+	goodput := func(s *side) float64 { return float64(s.servedByEnd) / length.Seconds() / capacity }
 	fmt.Printf("Goodput from the first request on is %.1f%% of capacity, and %.1f%% without shedding. The goal is above %.0f%%.\n",
 		100*goodput(auto), 100*goodput(off), 100*goal)
 	b.ReportMetric(goodput(auto), "goodput/capacity")

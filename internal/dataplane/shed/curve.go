@@ -46,6 +46,8 @@ type curve struct {
 	samples int
 	// costly is the longest that a request has lately taken beyond its wait, and costlyAt is when.
 	costly, costlyAt time.Duration
+	// timeoutAt is when a client last timed out.
+	timeoutAt time.Duration
 }
 
 type point struct {
@@ -115,8 +117,10 @@ func (c *curve) showsOverload(now time.Duration, b *backlog) bool {
 	// A queue's front moves steadily. Where answers come in any order it moves in a few leaps, and those
 	// few samples can take any shape.
 	samples, passed := float64(top.number-short.number), float64(top.last.serial-short.last.serial)
-	steady := top.samples == pointMemory && samples >= max(steadySamples*math.Sqrt(float64(b.size())), passed/longestLeap)
-	return lasting && long && !draining && beyondChance && steady
+	steady := samples >= max(steadySamples*math.Sqrt(float64(b.size())), passed/longestLeap)
+	// Requests that share a processor are answered in any order too. Timeouts then have to stand in as evidence.
+	timingOut := c.timeoutAt > top.last.at
+	return lasting && long && !draining && beyondChance && top.samples == pointMemory && (steady || timingOut)
 }
 
 // unqueued returns the latency where the curve flattens, or zero if the curve has no points.

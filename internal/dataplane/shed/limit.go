@@ -6,10 +6,16 @@ import (
 )
 
 const (
-	// The limit aims at a latency of headroom times the unqueued one, plus allowedWait. That much of a queue
+	// The limit aims at a latency of headroom times the unqueued one, plus a wait of at most longestWait. That much of a queue
 	// keeps the application busy, and takes up the bursts of a load that it can carry.
 	headroom    = 1.25
-	allowedWait = 200 * time.Millisecond
+	longestWait = 200 * time.Millisecond
+	// Where requests share a processor, the costly ones time out while the cheap ones still meet that aim. So the
+	// wait is cut, down to shortestWait, while over one in timeoutRarity does. It recovers slowly.
+	shortestWait  = 10 * time.Millisecond
+	timeoutRarity = 20
+	waitCut       = 0.75
+	waitRecovery  = 1.02
 	// leastHeadroom holds however impatient the clients are.
 	leastHeadroom = 1.1
 	// leastLimit lets one request wait while another is served.
@@ -45,9 +51,12 @@ type limit struct {
 	// unqueued is the application's latency with no queue, and patience is how long its clients wait.
 	// Each is zero until it is known.
 	unqueued, patience time.Duration
-	round              round
+	// wait is the queueing that the limit allows.
+	wait  time.Duration
+	round round
 	// cuts holds the rounds since latency was last within the target.
 	cuts    cuts
+	harm    harm
 	verdict verdict
 	// heardAt is when a request last ended.
 	refusedAt, heardAt time.Duration
@@ -80,17 +89,30 @@ type round struct {
 	samples, abandoned int
 	// latency is the sum over all samples, and waited the sum over the abandoned ones.
 	latency, waited time.Duration
+	// answers and timeouts count what ended during the round, overtaken or not.
+	answers, timeouts int
+	// quickest is the least latency of those answers.
+	quickest time.Duration
 }
+
+func (r *round) addAnswer(latency time.Duration) {
+	r.answers++
+	if r.answers == 1 || latency < r.quickest {
+		r.quickest = latency
+	}
+}
+
+func (r *round) timeoutsAreRare() bool { return timeoutRarity*r.timeouts <= r.answers }
 
 // newLimit starts from the backlog that meets the target, going by the curve's latest point.
 func newLimit(now time.Duration, c *curve, patience time.Duration, b *backlog) *limit {
-	l := &limit{backlog: leastLimit, unqueued: c.unqueued(), patience: patience, refusedAt: now, heardAt: now}
+	l := &limit{backlog: leastLimit, wait: longestWait, unqueued: c.unqueued(), patience: patience, refusedAt: now, heardAt: now}
 	l.round = round{start: now, after: b.newest.serial}
-	if patience > 0 {
+	if patience > 0 || c.timeoutAt > c.points[c.latest].last.at {
 		l.verdict = proven
 	}
-	if patience > 0 && l.unqueued >= patience {
-		l.unqueued = 0 // The curve has seen only the far end of the queue.
+	if patience > 0 && 2*l.unqueued >= patience {
+		l.unqueued = 0 // The curve may have seen only the far end of the queue.
 	}
 	if top := &c.points[c.latest]; l.unqueued > 0 {
 		l.cuts = cuts{rounds: 2, backlog: float64(top.last.backlog), latency: top.latency}
@@ -102,7 +124,7 @@ func newLimit(now time.Duration, c *curve, patience time.Duration, b *backlog) *
 func (l *limit) size() int { return int(math.Round(l.backlog)) }
 
 func (l *limit) target() time.Duration {
-	target := time.Duration(headroom*float64(l.unqueued)) + allowedWait
+	target := time.Duration(headroom*float64(l.unqueued)) + l.wait
 	if l.patience > 0 {
 		target = min(target, (l.unqueued+l.patience)/2)
 	}
@@ -111,10 +133,11 @@ func (l *limit) target() time.Duration {
 
 func (l *limit) lapsed(now time.Duration) bool {
 	slowest := 2 * max(l.target(), l.patience, l.cuts.latency)
-	return l.verdict == mistaken || now-l.refusedAt > calmTime || now-l.heardAt > max(silentTime, slowest)
+	return l.verdict == mistaken || l.harm.lasting() || now-l.refusedAt > calmTime || now-l.heardAt > max(silentTime, slowest)
 }
 
 func (l *limit) admit(now time.Duration, b *backlog) bool {
+	l.harm.review(now)
 	// Nothing tells when the application has finished with abandoned requests, so a later one must go and see.
 	// They are few enough to leave it most of its time for catching up.
 	trial := now-b.newest.at >= max(leastTrialGap, 2*l.unqueued, l.patience/2)
@@ -156,8 +179,23 @@ func (l *limit) addToRound(now time.Duration, s sample, b *backlog) {
 	latency, elapsed := max(1, r.latency/time.Duration(r.samples)), now-r.start
 	full := r.samples >= min(roundSamples, 2*l.size()) && elapsed >= shortRound
 	if full || r.samples > 1 && elapsed >= longRound+2*latency {
+		l.adjustWait()
 		l.adjust(latency)
+		l.harm.rounds++
 		l.round = round{start: now, after: b.newest.serial}
+	}
+}
+
+func (l *limit) adjustWait() {
+	r := &l.round
+	if r.timeoutsAreRare() {
+		l.wait = min(longestWait, time.Duration(waitRecovery*float64(l.wait)))
+		return
+	}
+	l.wait, l.verdict = max(shortestWait, time.Duration(waitCut*float64(l.wait))), proven
+	// The unqueued latency may have been measured under load. An answer that was quicker shows that it was.
+	if r.quickest > 0 && r.quickest < l.unqueued {
+		l.unqueued = max(r.quickest, time.Duration(waitCut*float64(l.unqueued)))
 	}
 }
 
@@ -180,7 +218,7 @@ func (l *limit) adjust(latency time.Duration) {
 		if l.refusedAt >= r.start {
 			l.grow(latency, step)
 		}
-	case r.abandoned == 0 && l.cutsFailed(latency):
+	case r.abandoned == 0 && r.timeoutsAreRare() && l.cutsFailed(latency):
 		l.unqueued, *c = latency, cuts{}
 		if l.verdict == untested {
 			l.verdict = mistaken

@@ -3,7 +3,8 @@
 //
 // A Limiter admits everything until it has evidence of overload: a queue that stands and grows
 // (curve.go), or clients that all give up (collapse.go). It then limits the backlog (backlog.go) to
-// what the application clears in a short time (limit.go), until there is nothing left to turn away.
+// what the application clears in a short time (limit.go), until there is nothing left to turn away or
+// the limit is seen to do harm (goodput.go).
 package shed
 
 import "time"
@@ -19,6 +20,7 @@ type Limiter struct {
 	backlog  backlog
 	curve    curve
 	collapse collapse
+	goodput  goodput
 	// limit is nil unless the application is overloaded.
 	limit *limit
 }
@@ -51,7 +53,7 @@ func (l *Limiter) offset(now time.Time) time.Duration {
 func (l *Limiter) Admit(now time.Time) (Ticket, bool) {
 	at := l.offset(now)
 	if l.limit != nil && l.limit.lapsed(at) {
-		l.limit, l.curve, l.collapse = nil, curve{}, collapse{}
+		l.limit, l.curve, l.collapse, l.goodput = nil, curve{}, collapse{}, goodput{since: at}
 	}
 	if l.limit != nil && !l.limit.admit(at, &l.backlog) {
 		return Ticket{}, false
@@ -65,10 +67,17 @@ func (l *Limiter) Answered(now time.Time, ticket *Ticket) {
 	front, advanced := l.backlog.answer(sample{*ticket, at - ticket.at})
 	if l.limit != nil {
 		l.limit.heardAt = at
+		l.limit.round.addAnswer(at - ticket.at)
+		if !ticket.abandoned {
+			l.limit.harm.answers++
+		}
 		if advanced && !front.abandoned {
 			l.limit.answered(at, front, &l.backlog)
 		}
 		return
+	}
+	if !ticket.abandoned {
+		l.goodput.add(at)
 	}
 	l.collapse.answered(at - ticket.at)
 	if ticket.serial < l.backlog.front {
@@ -77,7 +86,7 @@ func (l *Limiter) Answered(now time.Time, ticket *Ticket) {
 	if advanced {
 		l.curve.add(at, front)
 		if l.curve.showsOverload(at, &l.backlog) {
-			l.limit = newLimit(at, &l.curve, 0, &l.backlog)
+			l.beginLimit(at, 0)
 		}
 	}
 }
@@ -87,10 +96,16 @@ func (l *Limiter) Answered(now time.Time, ticket *Ticket) {
 func (l *Limiter) Abandoned(now time.Time, ticket *Ticket) {
 	at := l.offset(now)
 	request := sample{*ticket, at - ticket.at}
-	if ticket.abandoned || request.latency < shortestPatience || l.backlog.overtaken(*ticket) {
+	if ticket.abandoned || request.latency < shortestPatience {
 		return
 	}
 	ticket.abandoned = true
+	if request.latency <= longestPatience {
+		l.countTimeout(at)
+	}
+	if l.backlog.overtaken(*ticket) {
+		return
+	}
 	if l.limit != nil {
 		l.limit.heardAt = at
 		l.limit.abandoned(at, request, &l.backlog)
@@ -98,7 +113,21 @@ func (l *Limiter) Abandoned(now time.Time, ticket *Ticket) {
 	}
 	l.collapse.abandoned(at, request.latency)
 	if l.collapse.certain() {
-		l.limit = newLimit(at, &l.curve, l.collapse.patience(), &l.backlog)
+		l.beginLimit(at, l.collapse.patience())
+	}
+}
+
+func (l *Limiter) beginLimit(now, patience time.Duration) {
+	l.limit = newLimit(now, &l.curve, patience, &l.backlog)
+	l.limit.harm = harm{before: l.goodput.perSecond, start: now}
+}
+
+func (l *Limiter) countTimeout(now time.Duration) {
+	if l.limit != nil {
+		l.limit.round.timeouts++
+		l.limit.harm.timeouts++
+	} else {
+		l.curve.timeoutAt = now
 	}
 }
 

@@ -1,6 +1,7 @@
 package shed_test
 
 import (
+	"cmp"
 	"container/heap"
 	"math"
 	"math/rand/v2"
@@ -60,6 +61,8 @@ type traffic struct {
 type world struct {
 	// workers is zero for an application that serves any number of requests at once.
 	workers int
+	// slice, if set, is how long a request runs before it goes to the back of the queue, as threads share a processor.
+	slice time.Duration
 	// dropsAbandoned is set if the application skips the queued requests whose clients have gone.
 	dropsAbandoned bool
 	// showsLateAnswers is set if answers to abandoned requests are still seen, as they are after an HTTP/1 client's FIN.
@@ -94,8 +97,10 @@ func (e *events) Pop() any {
 }
 
 type request struct {
-	kind           *traffic
-	start          time.Duration
+	kind  *traffic
+	start time.Duration
+	// left is the work still to do, once it has begun.
+	left           time.Duration
 	ticket         shed.Ticket
 	guarded, ended bool
 }
@@ -188,9 +193,18 @@ func (s *simulation) work() {
 			continue
 		}
 		s.busy++
-		s.after(r.kind.cost(s.random, s.now), func() {
+		if r.left == 0 {
+			r.left = r.kind.cost(s.random, s.now)
+		}
+		turn := min(r.left, cmp.Or(s.slice, r.left))
+		s.after(turn, func() {
 			s.busy--
-			s.answer(r)
+			r.left -= turn
+			if r.left > 0 {
+				s.queue = append(s.queue, r)
+			} else {
+				s.answer(r)
+			}
 			s.work()
 		})
 	}
