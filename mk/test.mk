@@ -16,7 +16,7 @@ race-build:
 
 test-tools:
 	@scripts/need apt:gcc=gcc apt:libc6-dev=/usr/include/stdlib.h apt:iptables=iptables apt:nftables=nft apt:ipset=ipset apt:iproute2=ip apt:util-linux=setpriv \
-		apt:curl=curl apt:openssl=openssl apt:redis-server=redis-server apt:redis-tools=redis-cli
+		apt:curl=curl apt:nodejs=node apt:openssl=openssl apt:redis-server=redis-server apt:redis-tools=redis-cli
 	@scripts/need 'deb:postgresql=/usr/lib/postgresql/*/bin/postgres' deb:nginx=/usr/sbin/nginx deb:rsync=/usr/bin/rsync \
 		deb:mariadb-server-core=/usr/sbin/mariadbd deb:mariadb-client-core=/usr/bin/mariadb \
 		deb:openssh-server=/usr/sbin/sshd deb:openssh-client=/usr/bin/ssh deb:vsftpd=/usr/sbin/vsftpd

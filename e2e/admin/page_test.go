@@ -110,6 +110,19 @@ func TestThePageInABrowser(t *testing.T) {
 		b.resize(1360, 900)
 	})
 
+	step("shows each caller, and why it was refused", func(t *testing.T, web *harness.Pod) {
+		web.ServeWeb(8080)
+		web.Annotate("allow", "{from: shop/*, paths: [/public/*]}")
+		web.AwaitReceiving("allow", "[{from: [shop/*], paths: [/public/*]}]")
+		outsider := s.lab.Pod(harness.PodSpec{Name: "outsider", Unmeshed: true}).For(t)
+		outsider.Get(web.URL(8080, "/"))
+		s.backends[0].For(t).Get(web.URL(8080, "/public/a"))
+		s.backends[0].For(t).Get(web.URL(8080, "/admin?secret=1"))
+		b.awaitText("#callers", "paths: [/public/*]", "mutual TLS", "refused 1", "no allow rule of shop/web admits GET /admin from", outsider.IP().String(), "plaintext")
+		b.screenshot("callers")
+		web.Annotate("allow", "")
+	})
+
 	step("shows markup and control characters as text", func(t *testing.T, web *harness.Pod) {
 		web.Annotate("window", hostile)
 		b.awaitText("#findings", "bad-annotation", "<img src=x onerror=window.hacked=1>")

@@ -45,10 +45,16 @@ func (p *Proxy) State(ctx context.Context) (report.State, error) {
 	return loop.Call(ctx, p.loop, func() report.State {
 		return report.State{
 			Self: p.pod.Self, Transparency: p.pod.Transparency, Activity: p.activity(), Destinations: p.outbound.State(),
+			Callers:       p.pod.Access.Callers(false),
 			BufferedBytes: p.loop.BufferedBytes(), BufferBudget: p.pod.Memory.Budget,
 			Shed: p.pod.Receiving.Shed, ShedLimits: p.pod.ShedLimits(p.loop.Now()),
 		}
 	})
+}
+
+// Callers returns the part of State that is about callers, with the calls of each.
+func (p *Proxy) Callers(ctx context.Context) (report.State, error) {
+	return loop.Call(ctx, p.loop, func() report.State { return report.State{Self: p.pod.Self, Callers: p.pod.Access.Callers(true)} })
 }
 
 // Explain returns what would happen to a connection to address. It asks the control plane if need be.

@@ -31,6 +31,8 @@ type Status struct {
 	Findings     []Finding `json:"findings"`
 	Traffic      []Traffic `json:"traffic"`
 	Destinations []Summary `json:"destinations"`
+	// Callers is as in /callers, without their calls.
+	Callers Callers `json:"callers"`
 	// Events is the latest first.
 	Events []Event `json:"events"`
 }
@@ -162,6 +164,7 @@ const (
 	BackendFailing        Code = "backend-failing"
 	Panicking             Code = "panicking"
 	IdentityRefused       Code = "identity-refused"
+	WouldRefuse           Code = "would-refuse"
 	HandshakeFailing      Code = "handshake-failing"
 	CallsFailing          Code = "calls-failing"
 	ApplicationErrors     Code = "application-errors"

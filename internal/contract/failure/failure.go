@@ -39,6 +39,8 @@ type Failure struct {
 	Refusable bool
 	// Load is the receiver's number of requests in flight, if Progress is HandedBack.
 	Load int32
+	// RetryAfter is the number of seconds until a request that was RateLimited could pass.
+	RetryAfter int32
 }
 
 // Error implements error.

@@ -32,6 +32,7 @@ const (
 	Internal
 	ControllerUnreachable
 	Shed
+	RateLimited
 	reasonCount
 )
 
@@ -57,7 +58,7 @@ var reasons = [reasonCount]struct {
 	HandshakeFailed: {"handshake-failed", Mesh, 502, grpcUnavailable, "the TLS handshake with the backend failed"},
 	NoCertificate:   {"no-certificate", Mesh, 503, grpcUnavailable, "this sidecar has no valid certificate"},
 	MTLSRequired:    {"mtls-required", Client, 403, grpcPermissionDenied, "the port accepts only mutual TLS"},
-	NotAllowed:      {"not-allowed", Client, 403, grpcPermissionDenied, "the caller's identity is not in allow-from"},
+	NotAllowed:      {"not-allowed", Client, 403, grpcPermissionDenied, "neither allow-from nor allow admits the request"},
 	Draining:        {"draining", Backend, 503, grpcUnavailable, "the backend is shutting down"},
 	NotListening:    {"not-listening", Backend, 502, grpcUnavailable, "the backend's application is not listening on the port"},
 	WrongPod:        {"wrong-pod", Mesh, 502, grpcUnavailable, "the backend's address now belongs to another pod"},
@@ -69,6 +70,7 @@ var reasons = [reasonCount]struct {
 
 	ControllerUnreachable: {"controller-unreachable", Mesh, 503, grpcUnavailable, "the address is inside the cluster, the controller cannot be asked what owns it, and this pod is strict"},
 	Shed:                  {"shed", Backend, 503, grpcUnavailable, "the backend's application is overloaded, and its sidecar turned the request away unprocessed"},
+	RateLimited:           {"rate-limited", Client, 429, grpcResourceExhausted, "the request is over the receiver's rate-limit"},
 }
 
 // Reasons lists every reason but None.

@@ -19,6 +19,8 @@ type Self struct {
 	Services    []string
 	Terminating bool
 
+	// Labels are the pod's. They are sent only if an annotation may pick pods by them.
+	Labels               map[string]string
 	PodAnnotations       policy.Annotations
 	NamespaceAnnotations policy.Annotations
 	// Ports holds the protocols that the pod and its Services declare for the pod's ports.

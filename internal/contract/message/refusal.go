@@ -14,6 +14,7 @@ var phrases = map[int]string{
 	403: "Forbidden",
 	404: "Not Found",
 	408: "Request Timeout",
+	429: "Too Many Requests",
 	431: "Request Header Fields Too Large",
 	500: "Internal Server Error",
 	502: "Bad Gateway",
@@ -40,6 +41,9 @@ func Refusal(request *Head, why failure.Failure) (reply *Head, body []byte) {
 		{Name: "content-length", Value: strconv.Itoa(len(body))},
 		reason,
 	}}
+	if why.RetryAfter > 0 {
+		reply.Fields = append(reply.Fields, Field{Name: "retry-after", Value: strconv.Itoa(int(why.RetryAfter))})
+	}
 	if request.Method == "HEAD" {
 		return reply, nil
 	}
@@ -56,6 +60,7 @@ func RefusalTrailers(request *Head, why failure.Failure) []Field {
 // Refuse sends the Refusal on a stream that has had no final reply.
 func Refuse(stream Stream, request *Head, why failure.Failure) (status int) {
 	reply, body := Refusal(request, why)
+	reply.Terms.Load = why.Load
 	stream.SendHead(reply, body == nil)
 	if body != nil {
 		stream.SendData(body, true)

@@ -10,12 +10,29 @@ import (
 
 const wildcard = "*"
 
-type (
-	allowList      []serviceAccount
-	serviceAccount struct{ namespace, name string }
-)
+type allowList []Account
 
-var errOnlyAccounts = errors.New("allow-from takes only accounts, and each may call the whole pod, on any method, path and port")
+// Account is a service account in a rule. Its Name may be "*", and so may both.
+type Account struct{ Namespace, Name string }
+
+// Covers reports whether the rule's account includes a caller's.
+func (a Account) Covers(namespace, name string) bool {
+	return (a.Namespace == wildcard || a.Namespace == namespace) && (a.Name == wildcard || a.Name == name)
+}
+
+// IsOne reports whether it has no wildcard.
+func (a Account) IsOne() bool { return a.Name != wildcard }
+
+// String returns the account as it is written.
+func (a Account) String() string {
+	if a.Namespace == wildcard {
+		return wildcard
+	}
+	return a.Namespace + "/" + a.Name
+}
+
+var errOnlyAccounts = errors.New("allow-from takes only accounts, and each may call the whole pod, on any method, path and port; " +
+	"to grant less, use " + Prefix + "allow")
 
 var (
 	accountSyntax = regexp.MustCompile(`^([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/(\*|[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)$`)
@@ -63,7 +80,7 @@ func parseAllowList(text string) (*allowList, error) {
 		return nil, errors.New(`want a list such as "shop/web, ops/*", or "none" to admit nobody`)
 	}
 	for _, entry := range allowEntries(text) {
-		accounts, err := parseAllowEntry(entry)
+		accounts, err := parseAllowEntry(entry, errOnlyAccounts)
 		if err != nil {
 			return nil, err
 		}
@@ -72,33 +89,39 @@ func parseAllowList(text string) (*allowList, error) {
 	return &list, nil
 }
 
-func parseAllowEntry(entry string) ([]serviceAccount, error) {
+// parseAllowEntry ends each error with hint, which says what the field is for.
+func parseAllowEntry(entry string, hint error) ([]Account, error) {
 	for _, restriction := range restrictions {
 		if found := restriction.syntax.FindStringSubmatch(entry); found != nil {
-			return nil, fmt.Errorf("%q reads as %s: %w", found[1], restriction.what, errOnlyAccounts)
+			return nil, fmt.Errorf("%q reads as %s: %w", found[1], restriction.what, hint)
 		}
 	}
 	words := strings.Fields(spacedSlash.ReplaceAllString(entry, "/"))
 	if slices.ContainsFunc(words, isEveryone) {
 		// In "shop/web *" or "* shop/web" the star seems to be a path or a bullet.
 		if len(words) > 1 {
-			return nil, fmt.Errorf("the * in %q would admit every meshed caller, so put a comma beside it if you mean that: %w", entry, errOnlyAccounts)
+			return nil, fmt.Errorf("the * in %q would admit every meshed caller, so put a comma beside it if you mean that: %w", entry, hint)
 		}
-		return []serviceAccount{{wildcard, wildcard}}, nil
+		return []Account{{wildcard, wildcard}}, nil
 	}
-	var accounts []serviceAccount
+	var accounts []Account
 	for _, word := range words {
 		parts := accountSyntax.FindStringSubmatch(strings.ToLower(word))
 		if parts == nil {
-			return nil, fmt.Errorf("%q is neither namespace/account nor namespace/*: %w", word, errOnlyAccounts)
+			return nil, fmt.Errorf("%q is neither namespace/account nor namespace/*: %w", word, hint)
 		}
 		// A list may be typed in any case, but a change of case, as in "shop/web Cart/Get", shows another kind of name.
 		if isLower(words[0]) && !isLower(word) {
-			return nil, fmt.Errorf("%q reads as a method: %w", word, errOnlyAccounts)
+			return nil, fmt.Errorf("%q reads as a method: %w", word, hint)
 		}
-		accounts = append(accounts, serviceAccount{parts[1], parts[2]})
+		accounts = append(accounts, Account{parts[1], parts[2]})
 	}
 	return accounts, nil
+}
+
+// IsAccount reports whether text names one service account, as "namespace/name".
+func IsAccount(text string) bool {
+	return accountSyntax.MatchString(text) && !strings.HasSuffix(text, wildcard)
 }
 
 func isEveryone(word string) bool { return word == "*" || word == "*/*" }

@@ -70,6 +70,9 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"skip-outbound-cidrs", "10.1.2.3/16, FD00::1", func(v *values) {
 			v.SkipOutboundCIDRs = []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("fd00::1/128")}
 		}},
+		{"allow", "None", func(v *values) { v.Allow = &Rules{} }},
+		{"rate-limit", "rate: 2/s", func(v *values) { v.RateLimits = []RateLimit{{Count: 2, Interval: time.Second, Burst: 2}} }},
+		{"enforcement", "Audit\n", func(v *values) { v.Audit = true }},
 		{"proxy-cpu", "100M", func(v *values) { v.CPU = 100 }},
 		{"proxy-cpu-limit", "0.5", func(v *values) { v.CPULimit = 500 }},
 		{"proxy-memory", "64m", func(v *values) { v.Memory = 64e6 }},

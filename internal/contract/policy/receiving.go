@@ -2,6 +2,8 @@ package policy
 
 import (
 	"errors"
+	"iter"
+	"slices"
 	"time"
 
 	"go.uber.org/zap/zapcore"
@@ -23,15 +25,21 @@ type Receiving struct {
 	AccessLog bool
 	LogLevel  zapcore.Level
 
-	// allowed is nil when anyone may call.
+	// Allow is nil if the annotation is not set.
+	Allow      *Rules
+	RateLimits []RateLimit
+	// Audit says to refuse nothing, and to count what would have been.
+	Audit bool
+
+	// allowed is nil if allow-from is not set.
 	allowed *allowList
 }
 
 // ResolveReceiving works out a pod's receiving policy from layers that are given weakest first. It fails
-// closed: a bad mtls is strict, a bad allow-from is nobody, and bad plaintext-ports are none.
+// closed: a bad mtls is strict, a bad allow-from or allow is nobody, and bad plaintext-ports are none.
 func ResolveReceiving(layers ...Layer) (Receiving, []Setting) {
 	v, settings := resolve(ReceivingGroup, layers)
-	if v.allowed != nil && !v.Strict {
+	if v.allowed != nil && v.Allow == nil && !v.Strict {
 		v.Strict = true
 		mtls := settingNamed(settings, "mtls")
 		mtls.Value, mtls.Source = "strict", settingNamed(settings, "allow-from").Source
@@ -39,18 +47,42 @@ func ResolveReceiving(layers ...Layer) (Receiving, []Setting) {
 	return v.Receiving, settings
 }
 
-// Allows reports whether allow-from admits an authenticated service account. It knows nothing of ports:
-// on one of PlaintextPorts, do not ask.
+// EnforcesStrict reports whether mtls is strict, and not only audited.
+func (r Receiving) EnforcesStrict() bool { return r.Strict && !r.Audit }
+
+// RestrictsCallers reports whether the policy keeps anybody out, or in audit would.
+func (r Receiving) RestrictsCallers() bool { return r.Strict || r.Allow != nil }
+
+// Allows reports whether an authenticated service account may send anything at all: allow-from lists it, or
+// neither that nor allow is set. It knows nothing of ports: on one of PlaintextPorts, do not ask.
 func (r Receiving) Allows(namespace, account string) bool {
+	return r.allowed == nil && r.Allow == nil || slices.ContainsFunc(r.AllowFrom(), func(a Account) bool { return a.Covers(namespace, account) })
+}
+
+// AllowFrom returns the accounts that allow-from lists.
+func (r Receiving) AllowFrom() []Account {
 	if r.allowed == nil {
-		return true
+		return nil
 	}
-	for _, a := range *r.allowed {
-		if (a.namespace == wildcard || a.namespace == namespace) && (a.name == wildcard || a.name == account) {
-			return true
+	return *r.allowed
+}
+
+// AllRules walks the rules of allow and of rate-limit, each with the name of its annotation.
+func (r Receiving) AllRules() iter.Seq2[string, *Match] {
+	return func(yield func(string, *Match) bool) {
+		if r.Allow != nil {
+			for i := range *r.Allow {
+				if !yield("allow", &(*r.Allow)[i]) {
+					return
+				}
+			}
+		}
+		for i := range r.RateLimits {
+			if !yield("rate-limit", &r.RateLimits[i].Match) {
+				return
+			}
 		}
 	}
-	return false
 }
 
 func parsePartitionTimeout(text string) (time.Duration, error) {

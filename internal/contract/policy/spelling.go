@@ -19,8 +19,8 @@ func isNear(typed, word string) bool {
 		len(typed) >= 3 && (strings.Contains(word, typed) || strings.Contains(typed, word))
 }
 
-// nearest returns the word that typed is most likely a typo of.
-func nearest(typed string, words []string) (best string, found bool) {
+// Nearest returns the word that typed is most likely a typo of.
+func Nearest(typed string, words []string) (best string, found bool) {
 	least := 0
 	for _, word := range words {
 		if !isNear(typed, word) {
@@ -34,7 +34,7 @@ func nearest(typed string, words []string) (best string, found bool) {
 }
 
 func notOneOf(typed string, words []string) error {
-	if word, ok := nearest(typed, words); ok {
+	if word, ok := Nearest(typed, words); ok {
 		return fmt.Errorf("did you mean %q?", word)
 	}
 	return fmt.Errorf("want one of %s", strings.Join(words, ", "))

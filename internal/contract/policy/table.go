@@ -194,13 +194,13 @@ var table = []Definition{
 	},
 	{
 		Name: "plaintext-ports", Group: ReceivingGroup, Default: "none", failClosed: "none", Values: portValues,
-		Meaning: "Ports that anyone may call, whatever `mtls` and `allow-from` say.",
+		Meaning: "Ports that anyone may call, whatever `mtls`, `allow-from` and `allow` say.",
 		set:     field(func(v *values) *Ports { return &v.PlaintextPorts }, ParsePorts),
 	},
 	{
 		Name: "allow-from", Group: ReceivingGroup, Default: "anyone", unset: true, failClosed: "none",
 		Values:  "a list of `namespace/account` and `namespace/*`; `*` for every meshed caller; `none`",
-		Meaning: "The service accounts that may call, on any method, path and port of the pod. Implies `mtls: strict`.",
+		Meaning: "The service accounts that may call, on any method, path and port of the pod. Implies `mtls: strict`, unless `allow` is set.",
 		set:     field(func(v *values) **allowList { return &v.allowed }, parseAllowList),
 		show:    showAllowList,
 	},
@@ -209,6 +209,27 @@ var table = []Definition{
 		Meaning: "Whose address the application sees on a connection. With `pod` it is the pod's own, and callers share connections.",
 		set: field(func(v *values) *bool { return &v.SourceIsPod }, oneOf([]choice[bool]{
 			{"caller", false}, {"pod", true},
+		})),
+	},
+	{
+		Name: "allow", Group: ReceivingGroup, Default: "anyone", unset: true, failClosed: "none",
+		Values:  "[a YAML list of rules](access.md#allow), or `none`",
+		Meaning: "Who may call which ports, methods and paths, beside those whom `allow-from` lists. All else is refused.",
+		set:     field(func(v *values) **Rules { return &v.Allow }, parseRules),
+		show:    showRules,
+	},
+	{
+		Name: "rate-limit", Group: ReceivingGroup, Default: "none", failClosed: "rate: 0/s",
+		Values:  "[a YAML list of limits](access.md#rate-limit), or `none`",
+		Meaning: "How many requests each pod lets in. The excess gets 429.",
+		set:     field(func(v *values) *[]RateLimit { return &v.RateLimits }, parseRateLimits),
+		show:    showRateLimits,
+	},
+	{
+		Name: "enforcement", Group: ReceivingGroup, Default: "enforce", failClosed: "enforce", Values: "`enforce`, `audit`",
+		Meaning: "In `audit`, `mtls`, `allow-from`, `allow` and `rate-limit` refuse nothing, and the sidecar counts what they would have.",
+		set: field(func(v *values) *bool { return &v.Audit }, oneOf([]choice[bool]{
+			{"enforce", false}, {"audit", true},
 		})),
 	},
 	{

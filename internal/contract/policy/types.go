@@ -122,6 +122,18 @@ type PortRange struct{ First, Last uint16 }
 // Ports is a set of ports.
 type Ports []PortRange
 
+// FirstIn returns a port that is in both sets, if there is one.
+func (p Ports) FirstIn(other Ports) (port uint16, found bool) {
+	for _, a := range p {
+		for _, b := range other {
+			if first := max(a.First, b.First); first <= min(a.Last, b.Last) {
+				return first, true
+			}
+		}
+	}
+	return 0, false
+}
+
 // Contains reports whether port is in the set.
 func (p Ports) Contains(port uint16) bool {
 	for _, r := range p {

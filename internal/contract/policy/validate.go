@@ -24,13 +24,23 @@ type Problem struct {
 	Key, Value string
 	// Message names the key, says what is wrong and, where it can, what to write.
 	Message string
+	// Line is the line of the value that the mistake is on, if the value is a list of rules. Otherwise it is zero.
+	Line int
 }
 
 func (p Problem) String() string { return p.Message }
 
 // Validate returns the mistakes in one object's annotations, ordered by key. Other people's are ignored.
 func Validate(scope Scope, annotations Annotations) []Problem {
-	return problemsOf(annotations, func(key, value string) string { return annotationProblem(scope, key, value, annotations) })
+	problems := problemsOf(annotations, func(key, value string) string { return annotationProblem(scope, key, value, annotations) })
+	for i, problem := range problems {
+		if d, known := Lookup(problem.Key); known {
+			if located, ok := errors.AsType[*lineError](d.set(&values{}, problem.Value)); ok {
+				problems[i].Line = located.line
+			}
+		}
+	}
+	return problems
 }
 
 // ValidateLabels returns the mistakes in one object's labels, ordered by key. Other people's are ignored.
@@ -121,7 +131,7 @@ func unknownKey(what, key, name string) string {
 	for _, d := range table {
 		names = append(names, d.Name)
 	}
-	if meant, ok := nearest(fold(name), names); ok {
+	if meant, ok := Nearest(fold(name), names); ok {
 		return fmt.Sprintf("unknown %s %s: did you mean %s?", what, key, Prefix+meant)
 	}
 	return fmt.Sprintf("unknown %s %s: the label is %s, and the annotations are %s", what, key, names[0], strings.Join(names[1:], ", "))
@@ -131,5 +141,8 @@ func unknownKey(what, key, name string) string {
 const longestQuote = 120
 
 func badValue(key, value string, err error) string {
+	if _, located := errors.AsType[*lineError](err); located {
+		return fmt.Sprintf("%s: %v", key, err)
+	}
 	return fmt.Sprintf("%s: invalid value %.*q: %v", key, longestQuote, value, err)
 }

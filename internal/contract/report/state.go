@@ -16,6 +16,7 @@ type State struct {
 	Self         *mesh.Self
 	Activity     Activity
 	Destinations []Destination
+	Callers      Callers
 	Transparency Transparency
 	// Shed is set under shed: auto, and ShedLimits then holds the ports that are overloaded.
 	Shed       bool

@@ -10,6 +10,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapb"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
@@ -22,8 +23,9 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 	f.setText("node", self.Node)
 	f.setText("identity", self.Identity)
 	f.setFlag("terminating", self.Terminating)
-	f.setAnnotations("pod_annotations", self.PodAnnotations)
-	f.setAnnotations("namespace_annotations", self.NamespaceAnnotations)
+	ofNamespace, ofPod, changed := policy.ForOlderSidecars(self.NamespaceAnnotations, self.PodAnnotations, self.Labels)
+	f.setAnnotations("pod_annotations", ofPod)
+	f.setAnnotations("namespace_annotations", ofNamespace)
 
 	f.setText("workload", self.Caller.Workload)
 	f.setCount("index", self.Caller.Index)
@@ -56,6 +58,10 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 	typed.MixedPorts = slices.Sorted(slices.Values(mixedPorts))
 	for _, address := range self.EmptyServices {
 		typed.EmptyServices = append(typed.EmptyServices, address.String())
+	}
+	typed.Labels = self.Labels
+	if changed {
+		typed.Written = &metadatapb.Annotations{Pod: self.PodAnnotations, Namespace: self.NamespaceAnnotations}
 	}
 	return withTyped(f.metadata(), typed)
 }
@@ -105,6 +111,10 @@ func DecodeSelf(metadata *corev3.Metadata) (*mesh.Self, error) {
 		if self.Ports[uint16(port)] == mesh.HTTP {
 			self.Ports[uint16(port)] = mesh.Mixed
 		}
+	}
+	self.Labels = typed.GetLabels()
+	if written := typed.GetWritten(); written != nil {
+		self.PodAnnotations, self.NamespaceAnnotations = written.GetPod(), written.GetNamespace()
 	}
 	for _, text := range typed.GetEmptyServices() {
 		address, err := netip.ParseAddrPort(text)

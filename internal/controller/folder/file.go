@@ -27,7 +27,7 @@ const (
 )
 
 var (
-	restriction = regexp.MustCompile(regexp.QuoteMeta(policy.Prefix) + "(mtls|allow-from)")
+	restriction = regexp.MustCompile(regexp.QuoteMeta(policy.Prefix) + "(mtls|allow|rate-limit)")
 	errEmptied  = fmt.Errorf("the file is empty; its objects go if it stays so for %v", emptyFor)
 )
 

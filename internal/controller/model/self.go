@@ -8,6 +8,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -66,6 +67,9 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 	}
 	if home != nil {
 		self.NamespaceAnnotations = home.annotations
+	}
+	if policy.UsesLabels(self.PodAnnotations) || policy.UsesLabels(self.NamespaceAnnotations) {
+		self.Labels = pod.labels
 	}
 	if replicaOf(pod) != nil {
 		set := v.replicaSet(pod.owner)

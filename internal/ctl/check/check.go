@@ -59,6 +59,7 @@ It exits with status 1 if it finds an error, and 0 if it finds only warnings.`,
 type report struct {
 	out                       io.Writer
 	objects, errors, warnings int
+	accounts                  accounts
 	// services holds the Services read so far, by namespace. defaultNamespace is for objects that name none.
 	services         map[string][]service
 	defaultNamespace string

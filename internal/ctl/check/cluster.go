@@ -72,6 +72,7 @@ func checkCluster(ctx context.Context, r *report, client *kube.Client, only stri
 	if only != "" {
 		scope = "/namespaces/" + only
 	}
+	c.skipped("serviceaccounts", c.listAccounts(ctx, scope))
 	if err := c.checkNamespaces(ctx, only); apierrors.IsNotFound(err) {
 		return err
 	} else if err != nil {

@@ -34,7 +34,7 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 	var objects []fileObject
 	for _, name := range names {
 		for _, file := range r.manifestsIn(name) {
-			objects = append(objects, r.read(file, stdin)...)
+			objects = append(objects, r.read(file, stdin, defaultNamespace)...)
 		}
 	}
 	namespaces := map[string]*inject.Metadata{}
@@ -42,6 +42,7 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 		r.noteService(o.Object, o.source)
 		if o.Role == inject.IsNamespace {
 			namespaces[o.Metadata.Name] = &o.Metadata
+			r.accounts.add(o.Metadata.Name, defaultAccount)
 		}
 	}
 	for _, o := range objects {
@@ -83,7 +84,7 @@ func isForAnotherTool(name string) bool {
 	return stem == "kustomization" || stem == "Chart" || stem == "values"
 }
 
-func (r *report) read(file string, stdin io.Reader) []fileObject {
+func (r *report) read(file string, stdin io.Reader, defaultNamespace string) []fileObject {
 	_, sources, err := input.Read(file, stdin)
 	r.unreadable(err)
 	if err == nil && len(sources) == 0 && file == input.Stdin {
@@ -95,6 +96,9 @@ func (r *report) read(file string, stdin io.Reader) []fileObject {
 		case err != nil:
 			r.unreadable(err)
 		case object.Role == inject.Unrelated:
+			if source.Is("", "ServiceAccount") {
+				r.accounts.add(cmp.Or(source.Text("metadata", "namespace"), defaultNamespace), source.Text("metadata", "name"))
+			}
 			r.unrelated(fileObject{object, source})
 		default:
 			objects = append(objects, fileObject{object, source})

@@ -19,6 +19,7 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 			r.fail(locate(finding.Path), o.String()+": "+finding.Message)
 		}
 	}
+	r.unknownAccounts(o, locate)
 	if o.Pod == nil || invalid {
 		return
 	}
@@ -34,6 +35,9 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 		}
 		return
 	}
+	for _, warning := range voidRules(o.Pod, known) {
+		r.warn(locate(o.PodPath.To("metadata", "annotations")), o.String()+": "+warning)
+	}
 	config := inject.DefaultConfig()
 	config.XDSAddress = "" // the webhook resolves the controller's name for pods that cannot
 	plan, err := config.Plan(o.Pod, known)
@@ -47,5 +51,5 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 
 func restrictsCallers(pod *inject.Pod, namespace inject.Metadata) bool {
 	receiving, _ := policy.ResolveReceiving(policy.Layer{Annotations: namespace.Annotations}, policy.Layer{Annotations: pod.Meta().Annotations})
-	return receiving.Strict
+	return receiving.RestrictsCallers()
 }

@@ -39,6 +39,7 @@ func Status() *cobra.Command {
 			s.findings(status.Findings)
 			s.traffic(status)
 			s.hedges(status)
+			s.refusals(status)
 			s.events(status)
 			return s.print(cmd.OutOrStdout())
 		},

@@ -11,6 +11,14 @@ import (
 func (c *Conn) Refuse(x *exchange.Exchange, why failure.Failure) failure.Failure {
 	notListening := why.Reason == failure.ConnectFailed || why.Reason == failure.NotListening
 	switch {
+	case c.linked && why.Reason == failure.RateLimited:
+		// Older sidecars take an unknown reason for one to try again. They send neither a reply nor not-allowed twice.
+		if x.IsByteStream() {
+			why.Reason, why.Progress = failure.NotAllowed, failure.HandedBack
+		} else {
+			why.Load = c.owner.Load()
+			x.SendRefusal(why)
+		}
 	case c.linked:
 		// The caller's sidecar makes the reply, or tries elsewhere.
 		if why.Progress.Unprocessed() {

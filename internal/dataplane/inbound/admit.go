@@ -1,43 +1,47 @@
 package inbound
 
 import (
-	"fmt"
-
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
-	"github.com/outrigger-mesh/outrigger/mtls"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/access"
 )
 
-// refusal decides, before the application has seen a byte of a request, whether it is turned away.
+// grant returns what the policy, as it is now, says of this connection's caller.
+func (c *conn) grant() *access.Grant {
+	return c.server.pod.Access.Refresh(&c.lastGrant, c.Identity, c.Peer.Addr(), c.Dialed.Port())
+}
+
+// Denial implements downstream.Owner.
+func (c *conn) Denial() failure.Failure { return c.grant().Denial() }
+
+// violation says why the policy does not allow a request, if it does not. A TCP stream that is
+// parsed is judged request by request, so here it is enough that its caller may send some.
+func (c *conn) violation(head *message.Head, parsed bool) failure.Failure {
+	if parsed {
+		return c.Denial()
+	}
+	return c.grant().Check(head)
+}
+
+// turnAway decides, before the application has seen a byte of a request, whether it is refused or handed back.
 // A caller that meant another pod hears that first, since this pod's policy does not concern it.
-func (c *conn) refusal(head *message.Head) failure.Failure {
+func (c *conn) turnAway(head *message.Head) failure.Failure {
 	handBack := c.handBackReason(&head.Terms)
 	if handBack != failure.WrongPod {
-		if denial := c.Denial(); denial.Reason != failure.None {
-			return denial
+		if why := c.violation(head, c.willParse(head)); why.Reason != failure.None {
+			c.grant().CountRefusal(c.server.loop.Now(), why)
+			return why
 		}
 	}
 	return failure.Failure{Reason: handBack}
 }
 
-// Denial applies the rules on who may call, as they are now. They are about the caller, and hold for all its requests.
-func (c *conn) Denial() failure.Failure {
-	self, receiving := c.server.pod.Self, &c.server.pod.Receiving
-	switch {
-	case !receiving.Strict || receiving.PlaintextPorts.Contains(c.Dialed.Port()):
-		return failure.Failure{}
-	case c.Identity == "":
-		return failure.Failure{Reason: failure.MTLSRequired}
-	case c.allowedUnder == self:
+// count applies the rate limits to a request that nothing else turns away, and adds it to the pod's list of callers.
+func (c *conn) count(head *message.Head) failure.Failure {
+	if c.willParse(head) {
 		return failure.Failure{}
 	}
-	// An identity of another form has no namespace, and so passes only if there is no allow-from.
-	namespace, account, _ := mtls.Account(c.Identity)
-	if !receiving.Allows(namespace, account) {
-		return failure.Failure{Reason: failure.NotAllowed, Detail: fmt.Sprintf("allow-from of %s does not list %s", self.Pod, c.Identity)}
-	}
-	c.allowedUnder = self
-	return failure.Failure{}
+	return c.grant().Admit(c.server.loop.Now(), head)
 }
 
 // handBackReason says why a request over a link should go to another backend, if it should.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/access"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/detect"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
@@ -24,10 +25,11 @@ type conn struct {
 	server *Server
 	port   *pod.Port
 	// chain proved the connection's Identity.
-	chain  []*x509.Certificate
-	maxAge loop.Timer
-	// allowedUnder is the configuration under which the caller last passed allow-from.
-	allowedUnder *mesh.Self
+	chain     []*x509.Certificate
+	maxAge    loop.Timer
+	lastGrant access.Grant
+	// parsing holds the TCP streams whose bytes go to another connection, to be parsed there.
+	parsing map[*exchange.Exchange]struct{}
 
 	application pool.Cache
 	// private holds the connections to the application that a login or a PROXY header has bound to this one.

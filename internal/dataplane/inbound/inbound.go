@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/exchange"
@@ -57,7 +58,7 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	switch {
 	case c.Denial().Reason != failure.None:
 		c.Sniff(downstream.ExpectClient, 0)
-	case c.port.ParsesHTTP():
+	case c.port.ParsesHTTP() || c.protocol() == mesh.HTTP:
 		c.sniffForHTTP()
 	default:
 		c.Sniff(downstream.ExpectAnything, c.silence())
@@ -80,11 +81,16 @@ func (s *Server) Conns() iter.Seq[*downstream.Conn] {
 	}
 }
 
-// EndDenied finishes the exchanges whose callers the receiving policy no longer admits.
+// EndDenied finishes the exchanges that the receiving policy no longer admits.
 func (s *Server) EndDenied() {
+	if !s.pod.Access.MayRefuse() {
+		return
+	}
 	for c := range s.conns {
-		if why := c.Denial(); why.Reason != failure.None {
-			for _, x := range slices.Collect(c.Exchanges()) {
+		for _, x := range slices.Collect(c.Exchanges()) {
+			_, parsed := c.parsing[x]
+			if why := c.violation(x.Head(), parsed); why.Reason != failure.None {
+				c.grant().CountRefusal(s.loop.Now(), why)
 				x.Finish(why)
 			}
 		}

@@ -36,8 +36,11 @@ func (l *loadCounter) OnHead(head *message.Head) {
 
 func (l *loadCounter) OnTrailers([]message.Field) {}
 
-func (l *loadCounter) OnEnd(exchange.Result) {
+func (l *loadCounter) OnEnd(result exchange.Result) {
 	c := l.conn
+	if result.Status != 0 && !result.Tunnel {
+		c.port.NoteLatency(min(result.Duration, longestRefusalDelay))
+	}
 	c.port.Load.End(c.server.loop.Now(), &l.job)
 	l.conn = nil
 	c.server.loadCounters.Put(l)

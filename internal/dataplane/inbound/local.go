@@ -14,8 +14,15 @@ type local conn
 
 // Begin implements exchange.Upstream.
 func (l *local) Begin(x *exchange.Exchange) {
+	c := (*conn)(l)
 	l.noteCaller()
-	l.admit(x)
+	if why := c.turnAway(x.Head()); why.Reason != failure.None {
+		x.Finish(why)
+	} else if why := c.count(x.Head()); why.Reason != failure.None {
+		c.refuseOverLimit(x, why)
+	} else {
+		l.forward(x)
+	}
 }
 
 // noteCaller tells a drain that it has to wait for kube-proxy, since an unmeshed caller cannot be handed back.
@@ -25,12 +32,8 @@ func (l *local) noteCaller() {
 	}
 }
 
-func (l *local) admit(x *exchange.Exchange) {
+func (l *local) forward(x *exchange.Exchange) {
 	head := x.Head()
-	if why := (*conn)(l).refusal(head); why.Reason != failure.None {
-		x.Finish(why)
-		return
-	}
 	if head.Version != message.Opaque && l.Identity != "" {
 		head.Fields = append(head.Fields, message.Field{Name: message.ClientIDField, Value: l.Identity})
 	}
@@ -48,12 +51,16 @@ func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	switch {
 	case l.private != nil:
 		hop.Pool = l.private
-	case head.Version == message.Opaque && (*conn)(l).mustParseTCP() && !head.Terms.Probe:
+	case (*conn)(l).willParse(head):
 		socket, why := l.parseInProcess()
 		if socket == nil {
 			return hop, why
 		}
 		hop.Socket = socket
+		if l.parsing == nil {
+			l.parsing = map[*exchange.Exchange]struct{}{}
+		}
+		l.parsing[x] = struct{}{}
 	default:
 		hop.Pool = l.server.pools.GetCached(&l.application, (*conn)(l).applicationKey())
 	}
@@ -77,16 +84,26 @@ func (l *local) parseInProcess() (*loop.Socket, failure.Failure) {
 }
 
 // Done implements exchange.Upstream.
-func (l *local) Done(*exchange.Exchange) {}
+func (l *local) Done(x *exchange.Exchange) { delete(l.parsing, x) }
 
 // speculative is local for a caller that has not spoken yet, and may turn out to be a sidecar.
 type speculative struct{ *local }
 
-func (s speculative) Begin(x *exchange.Exchange) { s.admit(x) }
+// Begin counts nothing, since there may be no call.
+func (s speculative) Begin(x *exchange.Exchange) {
+	if why := (*conn)(s.local).violation(x.Head(), false); why.Reason != failure.None {
+		x.Finish(why)
+		return
+	}
+	s.forward(x)
+}
 
-func (s speculative) Confirm(*exchange.Exchange) {
+func (s speculative) Confirm(x *exchange.Exchange) {
 	s.noteCaller()
 	if s.Identity == "" {
 		s.server.peers.notePlain(s.Peer.Addr())
+	}
+	if why := (*conn)(s.local).count(x.Head()); why.Reason != failure.None {
+		x.Finish(why)
 	}
 }

@@ -51,7 +51,7 @@ var errTurnedOutMeshed = failure.Failure{Reason: failure.MTLSRequired, Detail: "
 
 func (d *destination) update(config *mesh.Destination) {
 	ownerGone := d.Update(config)
-	refusesPlaintext := d.server.pod.Receiving.Strict && d.Meshed()
+	refusesPlaintext := d.server.pod.Receiving.EnforcesStrict() && d.Meshed()
 	for c := range d.conns {
 		switch {
 		case c.passthrough != "" && refusesPlaintext:

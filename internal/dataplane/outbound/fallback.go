@@ -62,7 +62,7 @@ func (b *balanced) mayFallBack() bool {
 		return false
 	}
 	// A strict pod sends no plaintext to pods of which it knows nothing.
-	if !c.fallback.known && s.pod.Receiving.Strict {
+	if !c.fallback.known && s.pod.Receiving.EnforcesStrict() {
 		return false
 	}
 	_, fallenBack := countAttempts(b.exchange.EarlierAttempts())

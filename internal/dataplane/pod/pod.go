@@ -10,6 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/access"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/shed"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
@@ -38,6 +39,7 @@ type State struct {
 	// LastUnmeshedCall is when an unmeshed caller last connected or sent a request.
 	LastUnmeshedCall time.Time
 
+	Access access.Control
 	Memory Memory
 	ports  map[uint16]*Port
 }
@@ -47,6 +49,8 @@ type Port struct {
 	// Name labels the port's metrics.
 	Name     string
 	Protocol mesh.Protocol
+	// UsualLatency is a running mean of how long requests have taken.
+	UsualLatency time.Duration
 	// Load counts the requests in flight.
 	Load lb.Load
 	// limiter is nil until a request has come under shed: auto.
@@ -55,6 +59,15 @@ type Port struct {
 
 // ParsesHTTP reports whether every request to the port is parsed, whatever the caller takes the port for.
 func (p *Port) ParsesHTTP() bool { return p.Protocol == mesh.HTTP || p.Protocol == mesh.Mixed }
+
+// NoteLatency adds a request to UsualLatency.
+func (p *Port) NoteLatency(latency time.Duration) {
+	const memory = 16 // requests
+	if p.UsualLatency == 0 {
+		p.UsualLatency = latency
+	}
+	p.UsualLatency += (latency - p.UsualLatency) / memory
+}
 
 // New returns the state of a pod that has no configuration yet.
 func New(memoryBudget int64) *State {
@@ -70,6 +83,7 @@ func (s *State) SetSelf(now time.Time, self *mesh.Self) {
 	s.Receiving, _ = policy.ResolveReceiving(
 		policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
 		policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations})
+	s.Access.Update(now, self, s.Receiving)
 	for number, port := range s.ports {
 		s.describe(number, port)
 	}

@@ -102,7 +102,7 @@ func (d *Destination) handlingSince(made time.Time) (report.Handling, time.Time)
 		afterwards, until = report.Refused, made.Add(pod.StartupWait)
 	case d.Owned():
 		return report.Proxied, until
-	case d.MayBeUnreported() && state.Receiving.Strict:
+	case d.MayBeUnreported() && state.Receiving.EnforcesStrict():
 		// Every connection waits, since the alternative is to fail it.
 		afterwards, until = report.Refused, made.Add(DiscoveryWait)
 	case d.MayBeUnreported():

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
@@ -29,7 +30,7 @@ const (
 // Finding is one mistake.
 type Finding struct {
 	Severity Severity
-	// Path leads from the object to the mistake.
+	// Path leads from the object to the mistake. In a text of several lines, its last step is the number of the line.
 	Path    jsonpatch.Path
 	Message string
 }
@@ -58,7 +59,11 @@ func metadata(scope policy.Scope, at jsonpatch.Path, meta inject.Metadata) []Fin
 	var findings []Finding
 	add := func(severity Severity, field string, problems []policy.Problem) {
 		for _, p := range problems {
-			findings = append(findings, Finding{severity, at.To("metadata", field, p.Key), p.Message})
+			path := at.To("metadata", field, p.Key)
+			if p.Line > 0 {
+				path = path.To(strconv.Itoa(p.Line))
+			}
+			findings = append(findings, Finding{severity, path, p.Message})
 		}
 	}
 	add(Invalid, "labels", policy.ValidateLabels(scope, meta.Labels))

@@ -138,6 +138,7 @@ func (o Object) Text(path ...string) string {
 }
 
 // Line returns the line of the key or item at path, or that of its nearest ancestor that exists.
+// A number after the key of a literal block (|) stands for that line of the block.
 func (o Object) Line(path ...string) int {
 	_, line, _ := o.find(path)
 	return line
@@ -152,6 +153,9 @@ func (o Object) find(path []string) (node *yaml.Node, line int, found bool) {
 	node, line = o.Node, o.Node.Line
 	for _, step := range path {
 		var key, value *yaml.Node
+		if number, err := strconv.Atoi(step); err == nil && node.Style&yaml.LiteralStyle != 0 {
+			return nil, node.Line + number, false
+		}
 		if node.Kind == yaml.SequenceNode {
 			if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(node.Content) {
 				key, value = node.Content[i], resolve(node.Content[i])

@@ -128,7 +128,7 @@ func (d *diagnosis) certs(c api.Certs) {
 
 func (d *diagnosis) badAnnotation(subject, problem string) {
 	d.add(api.Warning, api.BadAnnotation, subject, problem,
-		"Correct it. Meanwhile a call setting takes its next level's value; a bad `mtls` means strict, and a bad `allow-from` nobody.")
+		"Correct it. Meanwhile a call setting takes its next level's value; a bad `mtls` means strict, and a bad `allow-from`, `allow` or `rate-limit` admits nobody.")
 }
 
 func annotationProblems(scope policy.Scope, annotations policy.Annotations) []string {

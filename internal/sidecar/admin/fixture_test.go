@@ -73,6 +73,8 @@ func (f *fixture) cart() *report.Destination { return &f.state.Destinations[0] }
 
 func (f *fixture) State(context.Context) (report.State, error) { return f.state, f.stateErr }
 
+func (f *fixture) Callers(ctx context.Context) (report.State, error) { return f.State(ctx) }
+
 func (f *fixture) Explain(_ context.Context, address netip.AddrPort) (report.Destination, error) {
 	if address == cartAddress {
 		return *f.cart(), nil

@@ -32,6 +32,8 @@ const (
 // Proxy is the data path, as far as the admin port sees it.
 type Proxy interface {
 	State(context.Context) (report.State, error)
+	// Callers is the part of State that is about callers, with the calls of each.
+	Callers(context.Context) (report.State, error)
 	Explain(context.Context, netip.AddrPort) (report.Destination, error)
 }
 
@@ -72,6 +74,7 @@ func New(options Options) http.Handler {
 	mux.HandleFunc("GET /status", s.status)
 	mux.HandleFunc("GET /config", s.config)
 	mux.HandleFunc("GET /endpoints", s.endpoints)
+	mux.HandleFunc("GET /callers", s.callers)
 	mux.HandleFunc("GET /certs", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.Certs()) })
 	mux.HandleFunc("GET /explain", s.explain)
 	mux.HandleFunc("GET /tap", s.tap)
@@ -116,6 +119,8 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	for _, traffic := range status.Traffic {
 		d.traffic(traffic)
 	}
+	status.Callers = s.viewCallers(state, status.Now)
+	d.audited(status.Callers.Callers)
 	d.handshakes(status.Events)
 	status.Findings = d.sorted()
 	reply(w, http.StatusOK, status)

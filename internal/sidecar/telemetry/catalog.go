@@ -77,6 +77,8 @@ var (
 		"TLS handshakes, as ok or by the reason for which they failed.")
 	limitHits = define("limit_hits_total", counterKind, "limit",
 		"Times that one of the sidecar's limits refused something.")
+	policyRefusals = define("policy_refusals_total", counterKind, "caller reason enforcement",
+		"Requests that mtls, allow-from, allow or rate-limit refused, or in audit would have. The caller is namespace/account, or unmeshed.")
 	bufferedBytes = define("buffered_bytes", gaugeKind, "",
 		"Bytes held for slow readers and for replay.")
 	bufferBudget = define("buffer_budget_bytes", gaugeKind, "",
@@ -127,7 +129,7 @@ var catalog = []*metric{
 	requests, requestErrors, requestDuration, sidecarDuration, backendDuration, requestBytes, replyBytes,
 	retries, resends, hedges, handBacks, ejections,
 	backends, windowSize, panicking, queued, hedgeDelay, shedLimit, inFlight,
-	openConnections, openedConnections, handshakes, limitHits, bufferedBytes, bufferBudget,
+	openConnections, openedConnections, handshakes, limitHits, policyRefusals, bufferedBytes, bufferBudget,
 	certificateExpiry, renewalFailing, renewals, rootExpiry,
 	configConnected, configAge, configUpdated, configUpdates, configStreams, configStalls,
 	configProblems, configHeld, invalidAnnotations,

@@ -196,6 +196,7 @@ func (out output) state(s *report.State) {
 	out.put(inFlight, float64(s.Activity.OutboundRequests), string(report.Outbound))
 	out.put(bufferedBytes, float64(s.BufferedBytes))
 	out.put(bufferBudget, float64(s.BufferBudget))
+	out.refusals(s.Callers)
 	for _, port := range s.ShedLimits {
 		out.put(shedLimit, float64(port.Limit), strconv.Itoa(int(port.Port)))
 	}

@@ -220,6 +220,7 @@ func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 		State: &report.State{
 			Self: &mesh.Self{Services: []string{"shop/web"}}, Destinations: []report.Destination{service, byNodePort},
 			ShedLimits: []report.ShedLimit{{Port: 8080, Limit: 40}},
+			Callers:    report.Callers{UnmeshedRefusals: []report.Refusal{{Count: 1, Last: failure.Failure{Reason: failure.MTLSRequired}}}},
 		},
 	})
 	for _, metric := range catalog {

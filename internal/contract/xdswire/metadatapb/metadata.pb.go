@@ -34,7 +34,12 @@ type Self struct {
 	EmptyServices []string `protobuf:"bytes,1,rep,name=empty_services,json=emptyServices,proto3" json:"empty_services,omitempty"`
 	// The ports, among those that the "ports" key calls "http", that also take protocols which cannot be HTTP.
 	// A sidecar that does not know this field refuses those protocols there.
-	MixedPorts    []uint32 `protobuf:"varint,2,rep,packed,name=mixed_ports,json=mixedPorts,proto3" json:"mixed_ports,omitempty"`
+	MixedPorts []uint32 `protobuf:"varint,2,rep,packed,name=mixed_ports,json=mixedPorts,proto3" json:"mixed_ports,omitempty"`
+	// The pod's labels, if one of its annotations may pick pods by them.
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The annotations as they were written, if those under the untyped keys had to be changed for sidecars
+	// that know neither allow nor enforcement.
+	Written       *Annotations `protobuf:"bytes,4,opt,name=written,proto3" json:"written,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -83,6 +88,73 @@ func (x *Self) GetMixedPorts() []uint32 {
 	return nil
 }
 
+func (x *Self) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Self) GetWritten() *Annotations {
+	if x != nil {
+		return x.Written
+	}
+	return nil
+}
+
+// Annotations holds ours, by full key.
+type Annotations struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pod           map[string]string      `protobuf:"bytes,1,rep,name=pod,proto3" json:"pod,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Namespace     map[string]string      `protobuf:"bytes,2,rep,name=namespace,proto3" json:"namespace,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Annotations) Reset() {
+	*x = Annotations{}
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Annotations) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Annotations) ProtoMessage() {}
+
+func (x *Annotations) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Annotations.ProtoReflect.Descriptor instead.
+func (*Annotations) Descriptor() ([]byte, []int) {
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Annotations) GetPod() map[string]string {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *Annotations) GetNamespace() map[string]string {
+	if x != nil {
+		return x.Namespace
+	}
+	return nil
+}
+
 // Listener is in the listener of a dialled address.
 type Listener struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -94,7 +166,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +178,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +191,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{1}
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Listener) GetUnmanaged() bool {
@@ -133,11 +205,25 @@ var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDe
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
-	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"N\n" +
+	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"\xfe\x01\n" +
 	"\x04Self\x12%\n" +
 	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\x12\x1f\n" +
 	"\vmixed_ports\x18\x02 \x03(\rR\n" +
-	"mixedPorts\"(\n" +
+	"mixedPorts\x12:\n" +
+	"\x06labels\x18\x03 \x03(\v2\".outrigger.xds.v1.Self.LabelsEntryR\x06labels\x127\n" +
+	"\awritten\x18\x04 \x01(\v2\x1d.outrigger.xds.v1.AnnotationsR\awritten\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
+	"\vAnnotations\x128\n" +
+	"\x03pod\x18\x01 \x03(\v2&.outrigger.xds.v1.Annotations.PodEntryR\x03pod\x12J\n" +
+	"\tnamespace\x18\x02 \x03(\v2,.outrigger.xds.v1.Annotations.NamespaceEntryR\tnamespace\x1a6\n" +
+	"\bPodEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eNamespaceEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
 	"\bListener\x12\x1c\n" +
 	"\tunmanaged\x18\x01 \x01(\bR\tunmanagedBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
 
@@ -153,17 +239,25 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP() []by
 	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescData
 }
 
-var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_internal_contract_xdswire_metadatapb_metadata_proto_goTypes = []any{
-	(*Self)(nil),     // 0: outrigger.xds.v1.Self
-	(*Listener)(nil), // 1: outrigger.xds.v1.Listener
+	(*Self)(nil),        // 0: outrigger.xds.v1.Self
+	(*Annotations)(nil), // 1: outrigger.xds.v1.Annotations
+	(*Listener)(nil),    // 2: outrigger.xds.v1.Listener
+	nil,                 // 3: outrigger.xds.v1.Self.LabelsEntry
+	nil,                 // 4: outrigger.xds.v1.Annotations.PodEntry
+	nil,                 // 5: outrigger.xds.v1.Annotations.NamespaceEntry
 }
 var file_internal_contract_xdswire_metadatapb_metadata_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3, // 0: outrigger.xds.v1.Self.labels:type_name -> outrigger.xds.v1.Self.LabelsEntry
+	1, // 1: outrigger.xds.v1.Self.written:type_name -> outrigger.xds.v1.Annotations
+	4, // 2: outrigger.xds.v1.Annotations.pod:type_name -> outrigger.xds.v1.Annotations.PodEntry
+	5, // 3: outrigger.xds.v1.Annotations.namespace:type_name -> outrigger.xds.v1.Annotations.NamespaceEntry
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_internal_contract_xdswire_metadatapb_metadata_proto_init() }
@@ -177,7 +271,7 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc), len(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

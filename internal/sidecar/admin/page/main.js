@@ -1,5 +1,6 @@
 // Polls the admin port's JSON routes and keeps the page up to date.
 
+import { callers } from "./callers.js";
 import { clusters } from "./cluster.js";
 import { printable, show } from "./dom.js";
 import * as summary from "./summary.js";
@@ -30,6 +31,7 @@ function draw() {
   show(part("facts"), summary.facts(status));
   show(part("findings"), summary.findings(status.findings));
   show(part("traffic"), summary.traffic(status, view.selected));
+  show(part("callers"), callers(status.callers));
   show(part("events"), summary.events(status));
   drawClusters();
 }

@@ -1,0 +1,64 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Callers is the reply of /callers: who has called the pod, and what the policy made of it.
+type Callers struct {
+	Now time.Time `json:"now"`
+	// Pod is "namespace/name".
+	Pod string `json:"pod"`
+	// Since is when the sidecar began to take calls.
+	Since time.Time `json:"since,omitzero"`
+	// Incomplete is set if there were more callers, or ports, than the sidecar remembers.
+	Incomplete bool `json:"incomplete"`
+	// Policy holds the settings that decide who may call.
+	Policy  []Setting `json:"policy"`
+	Callers []Caller  `json:"callers"`
+}
+
+// Caller is one identity or, if that is empty, the address of one unmeshed caller.
+type Caller struct {
+	Identity string `json:"identity,omitempty"`
+	// Account is the identity as rules name it, "namespace/account", if it has that form.
+	Account string     `json:"account,omitempty"`
+	Address netip.Addr `json:"address,omitzero"`
+	// Requests counts those that were let in. A TCP connection is one.
+	Requests uint64    `json:"requests"`
+	Last     time.Time `json:"last"`
+	Refusals []Refusal `json:"refusals,omitempty"`
+	// Calls is what was let in. Only /callers has it.
+	Calls []Call `json:"calls,omitempty"`
+}
+
+// Name returns the caller as a rule would name it.
+func (c Caller) Name() string {
+	switch {
+	case c.Account != "":
+		return c.Account
+	case c.Identity != "":
+		return c.Identity
+	default:
+		return c.Address.String()
+	}
+}
+
+// Refusal counts a caller's requests that the policy refused for one reason. Detail and Time are of the latest.
+type Refusal struct {
+	Reason string `json:"reason"`
+	// Enforced is false for requests that were let in because enforcement was audit.
+	Enforced bool      `json:"enforced"`
+	Count    uint64    `json:"count"`
+	Detail   string    `json:"detail"`
+	Time     time.Time `json:"time"`
+}
+
+// Call is a kind of request. Path ends in "/*" where IDs were folded. With no Path it is any
+// path, and with no Method anything at all, such as TCP.
+type Call struct {
+	Port   uint16 `json:"port"`
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+}

@@ -1,0 +1,76 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
+)
+
+// accessSettings are the annotations that decide who may call.
+var accessSettings = []string{"mtls", "plaintext-ports", "allow-from", "allow", "rate-limit", "enforcement"}
+
+// namedCallers is how many callers get a finding of their own.
+const namedCallers = 5
+
+func (s *server) callers(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), stateTimeout)
+	defer cancel()
+	state, err := s.Proxy.Callers(ctx)
+	if err != nil {
+		refuse(w, http.StatusServiceUnavailable, fmt.Errorf("the data path did not answer: %w", err))
+		return
+	}
+	reply(w, http.StatusOK, s.viewCallers(state, s.Now()))
+}
+
+func (s *server) viewCallers(state report.State, now time.Time) api.Callers {
+	_, settings := policy.ResolveReceiving(Layers(state.Self)...)
+	settings = slices.DeleteFunc(settings, func(s policy.Setting) bool { return !slices.Contains(accessSettings, s.Name) })
+	view := api.Callers{
+		Now: now, Pod: viewPod(s.Pod, state.Self).Name, Since: state.Callers.Since, Incomplete: state.Callers.Incomplete,
+		Policy: viewSettings(settings), Callers: []api.Caller{},
+	}
+	for _, caller := range state.Callers.Callers {
+		view.Callers = append(view.Callers, viewCaller(caller))
+	}
+	return view
+}
+
+func viewCaller(caller report.Caller) api.Caller {
+	view := api.Caller{Identity: caller.Identity, Account: telemetry.AccountOf(caller.Identity), Address: caller.Address, Requests: caller.Requests, Last: caller.Last}
+	for _, r := range caller.Refusals {
+		view.Refusals = append(view.Refusals, api.Refusal{
+			Reason: r.Last.Reason.String(), Enforced: r.Enforced, Count: r.Count, Detail: cmp.Or(r.Last.Detail, r.Last.Reason.Meaning()), Time: r.Time,
+		})
+	}
+	for _, call := range caller.Calls {
+		view.Calls = append(view.Calls, api.Call{Port: call.Port, Method: call.Method, Path: policy.Path{Raw: call.Path, Prefix: call.Prefix}.String()})
+	}
+	slices.SortFunc(view.Calls, func(a, b api.Call) int {
+		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Method, b.Method))
+	})
+	return view
+}
+
+// audited finds the calls that only audit has let in lately. Those that were refused show as failed traffic.
+func (d *diagnosis) audited(callers []api.Caller) {
+	found := 0
+	for _, caller := range callers {
+		for _, r := range caller.Refusals {
+			if !r.Enforced && d.now.Sub(r.Time) < failureMemory && found < namedCallers {
+				found++
+				d.add(api.Warning, api.WouldRefuse, caller.Name(),
+					fmt.Sprintf("A call %s would have been refused with %s, but enforcement is audit (%d so far): %s", d.ago(r.Time), r.Reason, r.Count, r.Detail),
+					"If the call is meant to work, change the policy before you enforce it. `outrigger suggest` prints rules that admit it.")
+			}
+		}
+	}
+}
