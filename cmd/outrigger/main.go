@@ -22,7 +22,7 @@ func main() {
 	root.AddCommand(token.New())
 	root.AddCommand(inject.New())
 	root.AddCommand(check.New())
-	root.AddCommand(inspect.Status(), inspect.Explain(), inspect.Top(), inspect.Tap())
+	root.AddCommand(inspect.Status(), inspect.Explain(), inspect.Top(), inspect.Tap(), inspect.Suggest())
 	root.AddCommand(demo.New())
 	cli.Main(root)
 }

@@ -54,9 +54,19 @@ func (c *client) open(ctx context.Context, route string, query url.Values) (io.R
 	defer reply.Body.Close()
 	var problem api.Problem
 	if json.NewDecoder(io.LimitReader(reply.Body, 64<<10)).Decode(&problem) != nil || problem.Error == "" {
-		return nil, fmt.Errorf("%s answered %s with status %d; is it a sidecar's admin port?", c.name, route, reply.StatusCode)
+		return nil, &statusError{c.name, route, reply.StatusCode}
 	}
 	return nil, errors.New(plain(problem.Error))
+}
+
+// statusError is a reply that is no success, and is not one of the sidecar's own refusals either.
+type statusError struct {
+	name, route string
+	status      int
+}
+
+func (e *statusError) Error() string {
+	return fmt.Sprintf("%s answered %s with status %d; is it a sidecar's admin port?", e.name, e.route, e.status)
 }
 
 // get also returns the JSON as it came, which keeps the fields of a sidecar newer than this command.

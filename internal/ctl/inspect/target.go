@@ -1,4 +1,4 @@
-// Package inspect holds the commands that ask a sidecar's admin port: status, explain, top and tap.
+// Package inspect holds the commands that ask a sidecar's admin port: status, explain, top, tap and suggest.
 package inspect
 
 import (
@@ -51,14 +51,9 @@ type target struct {
 // attach adds the flags to cmd. After the pod, cmd takes from least to most further arguments, which name a destination.
 func (t *target) attach(cmd *cobra.Command, least, most int) {
 	t.output = tableFormat
-	flags := cmd.Flags()
-	flags.StringVar(&t.admin, "admin", "", "ask the admin port at `HOST:PORT` directly, in place of POD")
-	flags.StringVarP(&t.namespace, "namespace", "n", "", "the pod's `NAMESPACE` (default: the kubeconfig's)")
-	flags.StringVar(&t.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: as kubectl)")
-	flags.StringVar(&t.kubeContext, "context", "", "kubeconfig context `NAME`")
-	flags.VarP(&t.output, "output", "o", "table or json")
+	t.addPlaceFlags(cmd)
+	cmd.Flags().VarP(&t.output, "output", "o", "table or json")
 	completeFlag(cmd, "output", string(tableFormat), string(jsonFormat))
-	_ = cmd.RegisterFlagCompletionFunc("namespace", t.completeNamespaces) // The flag exists.
 
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch rest := len(args) - t.podArgs(); {
@@ -84,6 +79,16 @@ func (t *target) attach(cmd *cobra.Command, least, most int) {
 		}
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// addPlaceFlags adds the flags that say where sidecars are found.
+func (t *target) addPlaceFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&t.admin, "admin", "", "ask the admin port at `HOST:PORT` directly, in place of POD")
+	flags.StringVarP(&t.namespace, "namespace", "n", "", "the pod's `NAMESPACE` (default: the kubeconfig's)")
+	flags.StringVar(&t.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: as kubectl)")
+	flags.StringVar(&t.kubeContext, "context", "", "kubeconfig context `NAME`")
+	_ = cmd.RegisterFlagCompletionFunc("namespace", t.completeNamespaces) // The flag exists.
 }
 
 func completeFlag(cmd *cobra.Command, flag string, values ...string) {
