@@ -116,6 +116,11 @@ var workloads = []workload{
 		contenders: pairs, columns: perByte, targets: []target{{throughput, 0.8}},
 	},
 	{
+		name: "rules", title: "Mutual TLS, HTTP/1.1, with access rules against without",
+		protocol: http1, replySize: smallReply, load: steady(wrk(64)),
+		contenders: []contender{withRules, withoutRules}, columns: perRequest, targets: []target{{cpuPerRequest, 1.05}},
+	},
+	{
 		name: "scale", title: "One plaintext hop, HTTP/1.1, 10,000 backends against 10",
 		protocol: http1, replySize: smallReply, load: steady(wrk(64)),
 		contenders: []contender{tenThousandBackends, tenBackends}, columns: perRequest, targets: []target{{cpuPerRequest, 1.1}},
