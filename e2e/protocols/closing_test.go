@@ -56,8 +56,11 @@ func TestARequestThatItsClientAbandonsRunsOnceAndBlamesNobody(t *testing.T) {
 				destination = fmt.Sprintf(`destination="%d"`, p.port)
 			}
 			harness.Eventually(t, func() error {
-				if got := pod.Metrics().Sum("outrigger_errors_total", destination, `reason="client-gone"`); got != requests {
-					return fmt.Errorf("%s counts %v as client-gone", pod.Name, got)
+				// On an undeclared port, a connection that was made in case the server greets may add to the count.
+				metrics := pod.Metrics()
+				all, gone := metrics.Sum("outrigger_errors_total", destination), metrics.Sum("outrigger_errors_total", destination, `reason="client-gone"`)
+				if gone != all || gone < requests || gone > requests && !p.undeclared() {
+					return fmt.Errorf("%s counts %v of %v errors as client-gone", pod.Name, gone, all)
 				}
 				return nil
 			})
