@@ -8,6 +8,10 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 )
@@ -109,8 +113,10 @@ func TestAServerCanMakeAnUnmeshedCallerChooseABackendAgain(t *testing.T) {
 					w.Header().Set("Connection", "close")
 					io.WriteString(w, backend.Name)
 				})
+				backend.ServeGRPC(9090, grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: 50 * time.Millisecond}))
 			}
 			web := l.Service(harness.ServiceSpec{Name: "web", Ports: harness.Ports("http", 80, 8080)}, backends...)
+			rpc := l.Service(harness.ServiceSpec{Name: "rpc", Ports: harness.Ports("grpc", 80, 9090)}, backends...)
 			client := caller.HTTP1()
 			expectBothBackends(t, "Connection: close", func(context.Context) (string, error) {
 				reply, err := client.Get(web.URL("/"))
@@ -121,6 +127,7 @@ func TestAServerCanMakeAnUnmeshedCallerChooseABackendAgain(t *testing.T) {
 				name, err := io.ReadAll(reply.Body)
 				return string(name), err
 			})
+			expectBothBackends(t, "GOAWAY", caller.GRPCCaller(rpc.Addr()))
 		})
 	}
 }

@@ -97,6 +97,9 @@ func (c *Conn) Linked() bool { return c.linked }
 // SpeaksHTTP reports whether the connection is served request by request.
 func (c *Conn) SpeaksHTTP() bool { return c.http1 != nil || c.http2 != nil }
 
+// SpeaksHTTP2 is true for a link too.
+func (c *Conn) SpeaksHTTP2() bool { return c.http2 != nil }
+
 // Exchanges walks those that are in progress. Collect them first if the walk may finish one.
 func (c *Conn) Exchanges() iter.Seq[*exchange.Exchange] { return c.exchanges.All() }
 

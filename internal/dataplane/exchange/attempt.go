@@ -50,7 +50,7 @@ func (x *Exchange) startAttempt() {
 
 func (x *Exchange) need(hop *Hop) pool.Need {
 	return pool.Need{
-		Version: x.head.Version, Fresh: x.needsFreshConnection(), CanFailOver: hop.CanFailOver,
+		Version: x.head.Version, Fresh: x.needsFreshConnection(), Unrepeatable: !x.isRepeatable(), CanFailOver: hop.CanFailOver,
 		Heavy: pool.IsHeavy(x.head), NewConnection: x.head.First || x.head.Version == message.Opaque,
 	}
 }

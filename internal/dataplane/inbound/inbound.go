@@ -42,10 +42,12 @@ type Server struct {
 func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls handshake.TLS) *Server {
 	peers := linkedPeers{}
 	pools.WatchLinks(peers.countLinks)
-	return &Server{
+	s := &Server{
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
 		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: peers,
 	}
+	pools.OnApplicationGoAway = s.passOnGoAway
+	return s
 }
 
 // Accept serves a captured connection, whose client dialled the given address.
@@ -117,6 +119,16 @@ func (s *Server) RetireDistrusted() {
 func (s *Server) RetireUnmeshed() {
 	for c := range s.conns {
 		if !c.Linked() {
+			c.Retire()
+		}
+	}
+}
+
+// passOnGoAway ends the HTTP/2 connections of the unmeshed callers whose requests went over the one that the application
+// has ended. A server does that, as with gRPC's maximum connection age, to have kube-proxy balance its callers again.
+func (s *Server) passOnGoAway(key pool.Key) {
+	for c := range s.conns {
+		if !c.Linked() && c.SpeaksHTTP2() && c.applicationKey() == key {
 			c.Retire()
 		}
 	}

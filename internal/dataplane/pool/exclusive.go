@@ -23,7 +23,7 @@ func (p *Pool) acquireExclusive(l *Lease) {
 		p.dialExclusive(l)
 		return
 	}
-	if l.need.Fresh {
+	if l.need.Fresh || l.need.Unrepeatable && p.nearIdleTimeout() {
 		// The new connection takes an old one's place. Otherwise each such request would leave one more behind.
 		p.idle[0].Socket().Close()
 		p.idle = slices.Delete(p.idle, 0, 1)
@@ -81,6 +81,8 @@ func (list *idleList) Put(conn *http1.ClientConn) {
 
 // Remove implements http1.Pool.
 func (list *idleList) Remove(conn *http1.ClientConn) {
+	now := list.set.loop.Now()
+	list.idleTimeout = idleTimeout{after: now.Sub(conn.IdleSince()), seen: now}
 	if i := slices.Index(list.idle, conn); i >= 0 {
 		list.idle = slices.Delete(list.idle, i, i+1)
 	}

@@ -27,6 +27,8 @@ type Need struct {
 	Version message.Version
 	// Fresh rules out an idle HTTP/1 connection.
 	Fresh bool
+	// Unrepeatable rules out one that its server may be about to close, because the request could not be sent again.
+	Unrepeatable bool
 	// CanFailOver is set if the waiter has other backends, and so would rather not wait for one that seems cut off.
 	CanFailOver bool
 	// Heavy asks for a link that carries nothing else. See IsHeavy.

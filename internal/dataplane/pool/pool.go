@@ -70,8 +70,9 @@ type Pool struct {
 	lastHeard    time.Time
 
 	// idle holds the HTTP/1 connections that have no request, the longest idle first.
-	idle      []*http1.ClientConn
-	idleTimer loop.Timer
+	idle        []*http1.ClientConn
+	idleTimer   loop.Timer
+	idleTimeout idleTimeout
 
 	shared []*sharedConn
 	// waiting holds the leases that wait for a shared connection, the oldest first.
@@ -121,8 +122,9 @@ func (p *Pool) count(socket *loop.Socket) {
 	}
 }
 
+// removeIfUnused keeps a pool for as long as what it has learnt of an idle timeout holds.
 func (p *Pool) removeIfUnused() {
-	if p.leases.length == 0 && p.connections == 0 && len(p.dials) == 0 && p.set.pools[p.key] == p {
+	if p.leases.length == 0 && p.connections == 0 && len(p.dials) == 0 && p.set.pools[p.key] == p && !p.idleTimeout.known(p.set.loop.Now()) {
 		p.idleTimer.Stop()
 		p.removed = true
 		delete(p.set.pools, p.key)

@@ -22,6 +22,8 @@ const (
 type Set struct {
 	// Directory may be nil.
 	Directory Directory
+	// OnApplicationGoAway, unless it is nil, hears that the application has ended an HTTP/2 connection with GOAWAY.
+	OnApplicationGoAway func(Key)
 
 	loop   *loop.Loop
 	dialer *Dialer

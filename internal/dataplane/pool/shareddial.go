@@ -68,7 +68,11 @@ func (d *sharedDial) dialHTTP2() {
 		}
 		// Requests do not wait for the server's SETTINGS: some servers look at a request first.
 		c := &sharedConn{}
-		c.Conn = h2.Connect(socket, h2.Standard(), h2.Owner{Closed: func(failure.Failure) { p.removeShared(c) }})
+		owner := h2.Owner{Closed: func(failure.Failure) { p.removeShared(c) }}
+		if hear := p.set.OnApplicationGoAway; hear != nil && p.key.Kind == Application {
+			owner.GoAway = func() { hear(p.key) }
+		}
+		c.Conn = h2.Connect(socket, h2.Standard(), owner)
 		if len(p.shared) > 0 {
 			c.AssumeStreamLimit(p.shared[0].StreamLimit())
 		}

@@ -36,6 +36,8 @@ type Owner struct {
 	Closed func(why failure.Failure)
 	// Limited is called when the peer has gone over the stream limit, or is flooding.
 	Limited func(flood bool)
+	// GoAway is called when the server of a client connection has asked it to end.
+	GoAway func()
 	// Pong is called when the peer has answered Ping.
 	Pong func()
 	// Offer is what a server tells its client, on a link.

@@ -299,6 +299,9 @@ func (c *Conn) receiveGoAway(f *frame) *connError {
 		return nil // it concerns only streams that a server opens
 	}
 	last := binary.BigEndian.Uint32(f.payload) & maxStreamID
+	if !c.retiring && c.owner.GoAway != nil {
+		c.owner.GoAway()
+	}
 	c.retiring = true
 	for id, s := range c.streams {
 		if id > last && s.receiving == awaitingHead {
