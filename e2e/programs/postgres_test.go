@@ -2,10 +2,14 @@ package programs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -24,9 +28,23 @@ func pg(t *testing.T, program string) string {
 	return filepath.Join(filepath.Dir(slices.Max(found)), program)
 }
 
+// emptyDatabase is made once and copied, since initdb takes more processor time than all the rest.
+var emptyDatabase struct {
+	once sync.Once
+	err  error
+}
+
 func (h *host) initPostgres(rules string) {
 	h.t.Helper()
-	h.run(pg(h.t, "initdb"), "--no-sync", "--username=postgres", "--pwfile="+h.write("password", "secret"), h.path("data"))
+	const folder = "/run/postgres-template"
+	initdb := exec.Command(pg(h.t, "initdb"), "--no-sync", "--username=postgres", "--pwfile="+h.write("password", "secret"), folder)
+	emptyDatabase.once.Do(func() {
+		initdb.Dir, initdb.Env, initdb.Stderr = "/", []string{"LC_ALL=C"}, os.Stderr
+		initdb.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+		emptyDatabase.err = errors.Join(os.Mkdir(folder, 0o700), os.Chown(folder, uid, uid), initdb.Run())
+	})
+	harness.Must(h.t, emptyDatabase.err)
+	h.run("cp", "--archive", folder, h.path("data"))
 	h.write("data/pg_hba.conf", "host all postgres 127.0.0.1/32 trust\n"+rules)
 }
 
