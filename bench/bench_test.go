@@ -64,10 +64,10 @@ func TestTheRatioIsOfMediansAndToTheBestPeer(t *testing.T) {
 }
 
 func TestTheRatioToTheReleaseIsTakenWithinEachRound(t *testing.T) {
-	turns := func(c contender, micros ...time.Duration) row {
+	turns := func(c contender, micros ...int) row {
 		r := row{contender: c}
 		for _, cpu := range micros {
-			r.samples = append(r.samples, sample{requests: 1, cpu: cpu * time.Microsecond})
+			r.samples = append(r.samples, sample{requests: 1, cpu: time.Duration(cpu) * time.Microsecond})
 		}
 		return r
 	}

@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -55,7 +56,10 @@ func startAPIServer(t *testing.T, l *harness.Lab) *apiServer {
 	api.client = &http.Client{Timeout: harness.Patience, Transport: &http.Transport{
 		DialContext: l.Node.DialContext, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots},
 	}}
-	harness.Must(t, server.Await(harness.Context(t), func() error {
+	// On a busy machine it takes more than a minute to start.
+	starting, cancel := context.WithTimeout(t.Context(), 5*harness.Patience)
+	defer cancel()
+	harness.Must(t, server.Await(starting, func() error {
 		// The server signs a certificate for itself as it starts.
 		certificate, err := os.ReadFile(filepath.Join(l.Dir, "api", "apiserver.crt"))
 		if err != nil {

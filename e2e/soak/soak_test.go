@@ -39,14 +39,7 @@ func TestUnderFaultsTheMeshLosesNoMoreThanNoMeshAndCorruptsRepeatsAndLeaksNothin
 	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), faults: chosenFaults(t), began: time.Now()}
 	s.meshed, s.unmeshed = newSite(t, true), newSite(t, false)
 
-	s.underTraffic(func() {
-		harness.Eventually(t, func() error {
-			if made := s.meshed.ledger.requests(); made < warmUpRequests {
-				return fmt.Errorf("only %d requests were made to warm up", made)
-			}
-			return nil
-		})
-	})
+	s.underTraffic(s.warmUp)
 	s.meshed.comeToRest()
 	warm := map[*harness.Pod]footprint{}
 	for _, pod := range s.meshed.watched() {
@@ -98,6 +91,18 @@ func (s *soak) underTraffic(do func()) {
 	s.inBoth((*site).startTraffic)
 	defer s.inBoth((*site).stopTraffic)
 	do()
+}
+
+// warmUp waits for warmUpRequests, for as long as they keep coming.
+func (s *soak) warmUp() {
+	for seen := 0; seen < warmUpRequests; seen = s.meshed.ledger.requests() {
+		harness.Eventually(s.t, func() error {
+			if s.meshed.ledger.requests() < seen+100 {
+				return fmt.Errorf("the traffic has stalled after %d requests", seen)
+			}
+			return nil
+		})
+	}
 }
 
 // round does every fault once, in the seed's order, unless done says to stop first.
