@@ -3,6 +3,8 @@ package dataplane
 import (
 	"fmt"
 	"runtime/debug"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
 // apply runs a change of configuration on the loop. The loop survives a panic by ending the request that caused
@@ -19,5 +21,13 @@ func (p *Proxy) apply(change func()) {
 		if p.failure == nil {
 			change()
 		}
+	})
+}
+
+// SetTransparency says which of the rules that hide the sidecar may be relied on.
+func (p *Proxy) SetTransparency(rules report.Transparency) {
+	p.apply(func() {
+		p.pod.Transparency = rules
+		p.outbound.Gate().Enable(rules.DownDestinations)
 	})
 }

@@ -109,7 +109,7 @@ type Attempt struct {
 	Duration time.Duration
 	Status   int
 	Failure  failure.Failure
-	// Hedge marks an attempt that was made beside another. Lost marks the one of the two that ended first.
+	// Hedge marks an attempt that was made beside another. Lost marks the one of the two that was given up.
 	Hedge, Lost bool
 }
 

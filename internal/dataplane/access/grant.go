@@ -22,7 +22,7 @@ type Grant struct {
 
 	// denial is set if no request could be allowed.
 	denial failure.Failure
-	// rules is empty if the caller may send anything. Otherwise one of them must hold.
+	// If there are rules, one of them must hold for each request. If there are none, only denial counts.
 	rules  []*policy.Match
 	limits []*limit
 	// needsHTTP is set if a rule expects HTTP here, and byPath if a limit depends on the path.

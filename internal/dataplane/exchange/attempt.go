@@ -22,6 +22,7 @@ type attempt struct {
 	open, failed, hedged bool
 }
 
+// Every attempt, a hedge too, goes through begin, writeRequest and closeAttempt.
 func (a *attempt) begin(now time.Time, hop *Hop) {
 	a.endpoint, a.feedback, a.start, a.open = hop.Endpoint, hop.Feedback, now, true
 }
@@ -100,7 +101,7 @@ func (x *Exchange) writeRequest(stream message.BackendStream) {
 	}
 }
 
-// resumeRequest lets the body flow. On a link that grants credit, after which the caller can no longer
+// resumeRequest lets the body flow. Over a link, doing so grants credit, and the caller can then no longer
 // send a long body elsewhere. So such a body waits one turn, which is enough to find out whether the
 // application had already closed the idle HTTP/1 connection that it is about to use.
 func (x *Exchange) resumeRequest() {

@@ -63,7 +63,7 @@ type Exchange struct {
 	timers *timers
 
 	replay replay
-	// attempt is the one that the exchange relays for. It is first, unless a hedge has taken over.
+	// attempt is the one that the exchange relays for. It points to the field below, unless a hedge has taken over.
 	attempt *attempt
 	first   attempt
 	// hedge is nil unless the plan has Hedging.

@@ -18,7 +18,7 @@ type Upstream interface {
 	// Begin is the one stage where a request is routed, authorized, limited, edited or answered.
 	// It must lead to x.Forward or x.Finish, before it returns or, after x.Hold, later.
 	Begin(x *Exchange)
-	// Next is the one hook for each attempt. It says where the attempt goes, or why there will be none.
+	// Next says where the next attempt goes, or why there will be none. A hedge asks Hedging in its place.
 	Next(x *Exchange) (Hop, failure.Failure)
 	// Done releases what Begin took. It is called once, after the last attempt has ended, and even if Begin never was.
 	Done(x *Exchange)

@@ -14,10 +14,10 @@ func (c *conn) grant() *access.Grant {
 // Denial implements downstream.Owner.
 func (c *conn) Denial() failure.Failure { return c.grant().Denial() }
 
-// violation says why the policy does not allow a request, if it does not. A TCP stream that is
-// parsed is judged request by request, so here it is enough that its caller may send some.
-func (c *conn) violation(head *message.Head, parsed bool) failure.Failure {
-	if parsed {
+// violation says why the policy does not allow a request, if it does not. If it is a TCP stream whose
+// requests are parsed and judged later, it is enough that its caller may send some.
+func (c *conn) violation(head *message.Head, judgedLater bool) failure.Failure {
+	if judgedLater {
 		return c.Denial()
 	}
 	return c.grant().Check(head)
@@ -36,8 +36,8 @@ func (c *conn) turnAway(head *message.Head) failure.Failure {
 	return failure.Failure{Reason: handBack}
 }
 
-// count applies the rate limits to a request that nothing else turns away, and adds it to the pod's list of callers.
-func (c *conn) count(head *message.Head) failure.Failure {
+// applyLimits applies the rate limits to a request that nothing else turns away, and adds it to the pod's list of callers.
+func (c *conn) applyLimits(head *message.Head) failure.Failure {
 	if c.willParse(head) {
 		return failure.Failure{}
 	}

@@ -18,7 +18,7 @@ func (l *local) Begin(x *exchange.Exchange) {
 	l.noteCaller()
 	if why := c.turnAway(x.Head()); why.Reason != failure.None {
 		x.Finish(why)
-	} else if why := c.count(x.Head()); why.Reason != failure.None {
+	} else if why := c.applyLimits(x.Head()); why.Reason != failure.None {
 		c.refuseOverLimit(x, why)
 	} else {
 		l.forward(x)
@@ -103,7 +103,7 @@ func (s speculative) Confirm(x *exchange.Exchange) {
 	if s.Identity == "" {
 		s.server.peers.notePlain(s.Peer.Addr())
 	}
-	if why := (*conn)(s.local).count(x.Head()); why.Reason != failure.None {
+	if why := (*conn)(s.local).applyLimits(x.Head()); why.Reason != failure.None {
 		x.Finish(why)
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/shed"
 )
 
-// guarded is the upstream of a request under shed: auto. It asks the port's limiter before the first
+// shedding is the upstream of a request under shed: auto. It asks the port's limiter before the first
 // attempt, and tells the limiter what became of the request.
-type guarded struct {
+type shedding struct {
 	exchange.Upstream
 	conn     *conn
 	exchange *exchange.Exchange
@@ -29,12 +29,12 @@ func (c *conn) guard(upstream exchange.Upstream) exchange.Upstream {
 	if !c.server.pod.Receiving.Shed {
 		return upstream
 	}
-	return &guarded{Upstream: upstream, conn: c}
+	return &shedding{Upstream: upstream, conn: c}
 }
 
 // Next implements exchange.Upstream. The limiter is asked here and not in Begin, so that it hears only of the
 // requests that the rest of the receiving policy has let through.
-func (g *guarded) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
+func (g *shedding) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	if len(x.EarlierAttempts()) == 0 && mayShed(x.Head()) {
 		if why := g.admit(x); why.Reason != failure.None {
 			return exchange.Hop{}, why
@@ -45,7 +45,7 @@ func (g *guarded) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	return hop, why
 }
 
-func (g *guarded) admit(x *exchange.Exchange) failure.Failure {
+func (g *shedding) admit(x *exchange.Exchange) failure.Failure {
 	s := g.conn.server
 	limiter, now := g.conn.port.Limiter(), s.loop.Now()
 	ticket, admitted := limiter.Admit(now)
@@ -66,20 +66,20 @@ func mayShed(head *message.Head) bool {
 	return head.Version != message.Opaque && !head.Tunnel && !healthCheck
 }
 
-func (g *guarded) OnHead(head *message.Head) {
+func (g *shedding) OnHead(head *message.Head) {
 	g.answered()
 	if g.feedback != nil {
 		g.feedback.OnHead(head)
 	}
 }
 
-func (g *guarded) OnTrailers(fields []message.Field) {
+func (g *shedding) OnTrailers(fields []message.Field) {
 	if g.feedback != nil {
 		g.feedback.OnTrailers(fields)
 	}
 }
 
-func (g *guarded) OnEnd(result exchange.Result) {
+func (g *shedding) OnEnd(result exchange.Result) {
 	if result.Failure.Reason == failure.ClientGone {
 		g.abandoned()
 		g.limiter = nil
@@ -90,15 +90,15 @@ func (g *guarded) OnEnd(result exchange.Result) {
 }
 
 // OnHalfClose implements exchange.HalfCloseObserver. A FIN is all that is seen of an HTTP/1 client's timeout.
-func (g *guarded) OnHalfClose() { g.abandoned() }
+func (g *shedding) OnHalfClose() { g.abandoned() }
 
 // Done implements exchange.Upstream. A request that the application failed has left its queue too.
-func (g *guarded) Done(x *exchange.Exchange) {
+func (g *shedding) Done(x *exchange.Exchange) {
 	g.answered()
 	g.Upstream.Done(x)
 }
 
-func (g *guarded) answered() {
+func (g *shedding) answered() {
 	if g.limiter != nil {
 		g.limiter.Answered(g.conn.server.loop.Now(), &g.ticket)
 		g.limiter = nil
@@ -106,7 +106,7 @@ func (g *guarded) answered() {
 }
 
 // abandoned leaves out a client that was still sending, since it was not waiting for the application.
-func (g *guarded) abandoned() {
+func (g *shedding) abandoned() {
 	if g.limiter != nil && g.exchange.RequestEnded() {
 		g.limiter.Abandoned(g.conn.server.loop.Now(), &g.ticket)
 	}

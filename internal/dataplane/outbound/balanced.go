@@ -114,7 +114,7 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		if mayFallBack && !b.hasLiveLastResort() {
 			return b.fallBack(), failure.Failure{}
 		}
-		a.endpoint, a.insist, b.lastResort = b.lastResort, true, nil
+		b.useLastResort(a)
 	}
 	if a.endpoint == nil && b.keepsWaiting() {
 		b.pickAgain(a)
@@ -129,6 +129,12 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	}
 	canFailOver := !a.insist || mayFallBack
 	return exchange.Hop{Pool: b.cluster.pool(a.endpoint), Endpoint: a.endpoint, Terms: terms, CanFailOver: canFailOver, Feedback: a}, failure.Failure{}
+}
+
+// useLastResort gives an attempt the backend that was passed over, if there is one, and asks it to serve.
+func (b *balanced) useLastResort(a *attempt) {
+	a.endpoint, a.insist = b.lastResort, true
+	b.lastResort = nil
 }
 
 // pickEndpoint asks the balancer, which offers a backend again once all have been tried. One that

@@ -19,9 +19,9 @@ const (
 	deadBeforeFallback = 3
 	// fallbackAttempts is how often a request then dials the Service, whose next choice of pod may be better.
 	fallbackAttempts = 3
-	// fallbackLanes bounds the connections that share a Service's requests. kube-proxy picks a pod for each
+	// fallbackSlots bounds the connections that share a Service's requests. kube-proxy picks a pod for each
 	// connection, so a single link would send them all to one.
-	fallbackLanes = 8
+	fallbackSlots = 8
 	// fallbackID is the endpoint ID under which these attempts are reported.
 	fallbackID = "service-address"
 )
@@ -37,8 +37,8 @@ type fallback struct {
 	// answered is when a call was last answered this way, or zero. For the rest of that outage, later calls skip
 	// the dead endpoints.
 	answered time.Time
-	// lanes counts how often each lane has failed. A new count means a new connection and the next identity.
-	lanes [fallbackLanes]int
+	// slots counts how often each slot has failed. A new count means a new connection and the next identity.
+	slots [fallbackSlots]int
 }
 
 // learn takes note of a cluster's latest endpoints.
@@ -97,11 +97,11 @@ func (b *balanced) fallBack() exchange.Hop {
 	if !b.hasLiveLastResort() {
 		b.lastResort = nil // The last of these attempts waits for a slow pod in its place.
 	}
-	lane := s.table.Random.IntN(fallbackLanes)
-	a := &fallbackAttempt{request: b, lane: lane, generation: f.lanes[lane]}
+	slot := s.table.Random.IntN(fallbackSlots)
+	a := &fallbackAttempt{request: b, slot: slot, generation: f.slots[slot]}
 	endpoint := &mesh.Endpoint{Backend: lb.Backend{ID: fallbackID, Address: b.conn.Dialed}}
-	// The pod is not known, so the lane stands in for its UID and keeps the connections apart.
-	key := pool.Key{Kind: pool.Unmeshed, Address: endpoint.Address, AnyPod: true, UID: strconv.Itoa(a.generation*fallbackLanes + lane)}
+	// The pod is not known, so the slot stands in for its UID and keeps the connections apart.
+	key := pool.Key{Kind: pool.Unmeshed, Address: endpoint.Address, AnyPod: true, UID: strconv.Itoa(a.generation*fallbackSlots + slot)}
 	_, fallenBack := countAttempts(b.exchange.EarlierAttempts())
 	if len(f.identities) > 0 {
 		endpoint.Identity = f.identities[(a.generation+fallenBack)%len(f.identities)]
@@ -114,7 +114,7 @@ func (b *balanced) fallBack() exchange.Hop {
 // fallbackAttempt is the exchange.Feedback of one such attempt. The balancer hears nothing of it.
 type fallbackAttempt struct {
 	request          *balanced
-	lane, generation int
+	slot, generation int
 }
 
 func (a *fallbackAttempt) OnHead(head *message.Head) {
@@ -132,7 +132,7 @@ func (a *fallbackAttempt) OnEnd(result exchange.Result) {
 	if reason.Unreachable() {
 		f.answered = time.Time{}
 	}
-	if (reason.Unreachable() || reason == failure.Draining) && f.lanes[a.lane] == a.generation {
-		f.lanes[a.lane]++
+	if (reason.Unreachable() || reason == failure.Draining) && f.slots[a.slot] == a.generation {
+		f.slots[a.slot]++
 	}
 }

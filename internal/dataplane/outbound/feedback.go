@@ -26,7 +26,8 @@ func (a *attempt) OnHead(head *message.Head) {
 	a.reportUtilization(head.Fields)
 	if b := a.request; b.exchange.Head().Version != message.Opaque {
 		b.target.FilterReply(head)
-		// A server that closes wants its client to choose a backend again. For a Service we do that with each request.
+		// A server's Connection: close is not passed on for a Service. It would only make the client reconnect
+		// to be balanced again, which each of its requests is anyway.
 		head.Last = head.Last && b.conn.ToOnePod()
 	}
 }

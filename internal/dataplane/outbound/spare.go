@@ -36,7 +36,7 @@ func (b *balanced) nextAfterShed(a *attempt, sheds int) (exchange.Hop, failure.F
 		b.pickSpare(a, b.tried)
 	}
 	if !a.picked && b.hasLiveLastResort() {
-		a.endpoint, a.insist, b.lastResort = b.lastResort, true, nil
+		b.useLastResort(a)
 	}
 	if a.endpoint == nil {
 		return exchange.Hop{}, lastFailure(b.exchange.EarlierAttempts())

@@ -17,7 +17,7 @@ type Target struct {
 	config  *mesh.Target
 }
 
-// Route returns the target for a request, or nil if no route forwards it. The address must have had an owner.
+// Route returns the target for a request, or nil if no route forwards it. LastOwned must be set.
 func (d *Destination) Route(head *message.Head) *Target {
 	route := d.LastOwned.Select(head)
 	if route == nil || route.Action != mesh.Forward {

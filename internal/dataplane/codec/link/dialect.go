@@ -174,18 +174,18 @@ func (d *Dialect) DecodeTrailers(block []byte) ([]message.Field, error) {
 func (*Dialect) AppendFailure(out []byte, why failure.Failure) []byte {
 	flags := flagIf(why.HasCode, flagHasCode)
 	if why.Reason == failure.Shed && why.Progress.Unprocessed() {
-		why, flags = asReleased(why), flags|flagShed
+		why, flags = shedForOlderCaller(why), flags|flagShed
 	}
 	out = append(out, byte(why.Reason), byte(why.Progress), flags)
 	out = appendNumber(appendNumber(out, uint64(why.Load)), uint64(why.Code))
 	return appendText(out, why.Detail[:min(len(why.Detail), maxDetail)])
 }
 
-// asReleased spells a shed request for a caller that does not know flagShed. Such a caller would resend an
+// shedForOlderCaller encodes a shed request for a caller that does not know flagShed. Such a caller would resend an
 // unknown reason, or an unprocessed Overloaded, eight times, and would eject a backend for a reply of 503. It
 // takes a Busy to another backend, and offers that only on a first attempt. An Overloaded that it believes
 // was sent becomes its client's 503, and is held against nobody.
-func asReleased(why failure.Failure) failure.Failure {
+func shedForOlderCaller(why failure.Failure) failure.Failure {
 	if why.Refusable {
 		why.Reason = failure.Busy
 	} else {
