@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -198,5 +199,22 @@ func TestChangesOfTheWindowAreAFloodOnlyWhenTheyAreManyForManyStreams(t *testing
 		}
 		equal(t, "a hundred changes", change(100), "none")
 		equal(t, "five thousand", change(5000), "connection ENHANCE_YOUR_CALM")
+	})
+}
+
+func TestABadPrefaceOnAnHTTP2PortEndsInGoAwayAndHTTP1StillWorks(t *testing.T) {
+	onEveryPath(t, "grpc", func(t *testing.T, p path) {
+		if p.direct || strings.HasSuffix(p.name, "undeclared") {
+			return // the application answers, and it speaks both versions
+		}
+		p.backend.ServeWeb(p.port)
+		for _, preface := range []string{"INVALID CONNECTION PREFACE\n\n", "PRI * HTTP/2.0\n\nXX\n\n"} {
+			w := p.dial()
+			w.send("%s", preface)
+			equal(t, preface, newFrames(t, w).verdict(), "connection PROTOCOL_ERROR")
+		}
+		w := p.dial()
+		w.send("GET / HTTP/1.1\nHost: x\n\n")
+		equal(t, "an HTTP/1 request", w.expect(t, 200), p.backend.Name)
 	})
 }

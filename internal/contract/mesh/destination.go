@@ -45,6 +45,8 @@ type Destination struct {
 	// Name is for people and metrics: "namespace/name:port" for a Service, the workload for a pod.
 	Name     string
 	Protocol Protocol
+	// HTTP2 is set for an HTTP port that is declared as HTTP/2 or gRPC. It still takes HTTP/1.
+	HTTP2 bool
 	// Annotations is the Service's call policy.
 	Annotations policy.Annotations
 	// Hosts is empty for an Unowned address. A Pod has one route to one cluster of one endpoint.

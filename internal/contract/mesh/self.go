@@ -25,6 +25,8 @@ type Self struct {
 	NamespaceAnnotations policy.Annotations
 	// Ports holds the protocols that the pod and its Services declare for the pod's ports.
 	Ports map[uint16]Protocol
+	// HTTP2Ports holds the HTTP ports that are declared as HTTP/2 or gRPC.
+	HTTP2Ports []uint16
 	// ClusterRanges holds the addresses that pods and Services are given.
 	ClusterRanges []netip.Prefix
 	// EmptyServices holds the addresses of the Services in the pod's namespace that have no endpoints,

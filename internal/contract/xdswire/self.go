@@ -56,6 +56,9 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 
 	typed := &metadatapb.Self{}
 	typed.MixedPorts = slices.Sorted(slices.Values(mixedPorts))
+	for _, port := range self.HTTP2Ports {
+		typed.Http2Ports = append(typed.Http2Ports, uint32(port))
+	}
 	for _, address := range self.EmptyServices {
 		typed.EmptyServices = append(typed.EmptyServices, address.String())
 	}
@@ -106,6 +109,9 @@ func DecodeSelf(metadata *corev3.Metadata) (*mesh.Self, error) {
 	typed := &metadatapb.Self{}
 	if err := readTyped(metadata, typed); err != nil {
 		return nil, err
+	}
+	for _, port := range typed.GetHttp2Ports() {
+		self.HTTP2Ports = append(self.HTTP2Ports, uint16(port))
 	}
 	for _, port := range typed.GetMixedPorts() {
 		if self.Ports[uint16(port)] == mesh.HTTP {

@@ -17,6 +17,7 @@ type Listener struct {
 	Kind        mesh.Kind
 	Name        string
 	Protocol    mesh.Protocol
+	HTTP2       bool
 	Annotations policy.Annotations
 	// ConfirmedRemoval is set on an unowned address whose owner the controller saw removed. If it is unset, the
 	// controller may just have an incomplete view, so a client that knew a Service there keeps it for a while.
@@ -32,7 +33,7 @@ func (l Listener) Metadata() *corev3.Metadata {
 	f.setText("protocol", protocolNames[l.Protocol])
 	f.setAnnotations("annotations", l.Annotations)
 	f.setFlag("deliberate", l.ConfirmedRemoval)
-	return withTyped(f.metadata(), &metadatapb.Listener{Unmanaged: l.Unmanaged})
+	return withTyped(f.metadata(), &metadatapb.Listener{Unmanaged: l.Unmanaged, Http2: l.HTTP2})
 }
 
 // DecodeListener reads a listener's metadata. A listener from another server, which has none, is a Service.
@@ -54,6 +55,7 @@ func DecodeListener(metadata *corev3.Metadata) (Listener, error) {
 		Kind:             kind,
 		Name:             f.text("name"),
 		Protocol:         protocol,
+		HTTP2:            typed.GetHttp2(),
 		Annotations:      f.annotations("annotations"),
 		ConfirmedRemoval: f.flag("deliberate"),
 		Unmanaged:        typed.GetUnmanaged(),

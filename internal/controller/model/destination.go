@@ -44,6 +44,7 @@ type Destination struct {
 	Kind        mesh.Kind
 	Name        string
 	Protocol    mesh.Protocol
+	HTTP2       bool
 	Annotations policy.Annotations
 	// Pool is set for a Service.
 	Pool Pool
@@ -76,7 +77,8 @@ func (v *View) Destination(dialled netip.AddrPort) Destination {
 		}
 	}
 	if pod := v.podAt(address); pod != nil {
-		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: v.exposureOf(pod).protocolForCallers(dialled.Port())}
+		exposed, port := v.exposureOf(pod), dialled.Port()
+		return Destination{Kind: mesh.Pod, Name: pod.workload(), Protocol: exposed.protocolForCallers(port), HTTP2: ports.IsHTTP2(exposed.declarations[port])}
 	}
 	return Destination{ConfirmedRemoval: len(services) > 0 || len(find[*removal](v, key)) > 0, Unmanaged: v.isUnmanaged(address)}
 }
@@ -137,6 +139,7 @@ func (v *View) serviceDestination(service *Service, port servicePort, family Fam
 		Kind:        mesh.Service,
 		Name:        service.id.String() + ":" + strconv.Itoa(int(port.port)),
 		Protocol:    port.declared.Protocol,
+		HTTP2:       port.declared.HTTP2,
 		Annotations: service.annotations,
 		Pool:        Pool{service.id.Namespace, service.id.Name, port.port, family, external && service.traffic.NodeLocal},
 	}
@@ -186,6 +189,16 @@ func (e exposure) protocols() map[uint16]mesh.Protocol {
 		}
 	}
 	return protocols
+}
+
+func (e exposure) http2Ports() (numbers []uint16) {
+	for port, declarations := range e.declarations {
+		if ports.IsHTTP2(declarations) {
+			numbers = append(numbers, port)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
 }
 
 // protocolForCallers leaves a mixed port to detection.

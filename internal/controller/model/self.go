@@ -61,6 +61,7 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 		Terminating:    pod.terminating,
 		PodAnnotations: pod.annotations,
 		Ports:          exposed.protocols(),
+		HTTP2Ports:     exposed.http2Ports(),
 		Services:       exposed.services,
 		ClusterRanges:  v.ranges(),
 		EmptyServices:  v.emptyServices(namespace),

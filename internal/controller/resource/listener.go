@@ -69,6 +69,7 @@ func apiListener(name string, destination model.Destination, manager *hcmv3.Http
 			Kind:             destination.Kind,
 			Name:             destination.Name,
 			Protocol:         destination.Protocol,
+			HTTP2:            destination.HTTP2,
 			Annotations:      destination.Annotations,
 			ConfirmedRemoval: destination.ConfirmedRemoval,
 			Unmanaged:        destination.Unmanaged,

@@ -3,6 +3,7 @@ package inbound
 import (
 	"crypto/x509"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
@@ -77,6 +78,8 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 		c.RefuseAsHTTP1(tlsOnHTTPPort(c.Dialed.Port()))
 	case verdict == detect.HTTP2 && !declaredTCP:
 		c.ServeHTTP2()
+	case verdict == detect.Other && expects == downstream.ExpectHTTP && slices.Contains(c.server.pod.Self.HTTP2Ports, c.Dialed.Port()):
+		c.ServeHTTP2() // which refuses the preface with GOAWAY
 	case verdict == detect.HTTP1 && !declaredTCP, expects == downstream.ExpectHTTP:
 		// Other bytes on an HTTP port are refused by the parser. Passed on, they could forge the caller's identity.
 		c.ServeHTTP1()

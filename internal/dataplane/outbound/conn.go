@@ -85,6 +85,8 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 	switch {
 	case verdict == detect.HTTP2:
 		c.ServeHTTP2()
+	case verdict == detect.Other && expects == downstream.ExpectHTTP && c.destination.Config != nil && c.destination.Config.HTTP2:
+		c.ServeHTTP2() // which refuses the preface with GOAWAY
 	case verdict == detect.HTTP1, verdict == detect.Other && expects == downstream.ExpectHTTP:
 		c.ServeHTTP1()
 	default:

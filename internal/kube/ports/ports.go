@@ -10,9 +10,10 @@ import (
 )
 
 var (
-	httpWords = []string{"http", "http1", "http2", "h2c", "grpc", "ws"}
-	tlsWords  = []string{"tls", "ssl", "mtls", "https", "grpcs", "wss"}
-	tcpWords  = []string{"tcp", "mysql", "postgres", "postgresql", "redis", "mongo", "mongodb", "memcached", "kafka", "amqp", "nats", "smtp", "ssh"}
+	httpWords  = []string{"http", "http1", "http2", "h2c", "grpc", "ws"}
+	http2Words = []string{"http2", "h2c", "grpc"}
+	tlsWords   = []string{"tls", "ssl", "mtls", "https", "grpcs", "wss"}
+	tcpWords   = []string{"tcp", "mysql", "postgres", "postgresql", "redis", "mongo", "mongodb", "memcached", "kafka", "amqp", "nats", "smtp", "ssh"}
 )
 
 // Source is where a declaration stands.
@@ -31,34 +32,42 @@ type Declaration struct {
 	// Protocol is HTTP, TCP or Undeclared.
 	Protocol mesh.Protocol
 	Source   Source
+	// HTTP2 is set if the word for HTTP names that version.
+	HTTP2 bool
 }
 
 // Probed is what an HTTPS probe says of its port.
-var Probed = Declaration{mesh.TCP, HTTPSProbe}
+var Probed = Declaration{Protocol: mesh.TCP, Source: HTTPSProbe}
 
 // OnContainer reads the name of a container's port. What we do not know is left to detection.
-func OnContainer(name string) Declaration { return Declaration{protocolOf(name), ContainerName} }
+func OnContainer(name string) Declaration { return read(name, ContainerName) }
 
 // OnService reads the appProtocol of a Service's or an EndpointSlice's port, and failing that its name.
 func OnService(appProtocol, name string) Declaration {
-	if protocol := protocolOf(strings.TrimPrefix(appProtocol, "kubernetes.io/")); protocol != mesh.Undeclared {
-		return Declaration{protocol, AppProtocol}
+	if d := read(strings.TrimPrefix(appProtocol, "kubernetes.io/"), AppProtocol); d.Protocol != mesh.Undeclared {
+		return d
 	}
-	if protocol := protocolOf(name); protocol != mesh.Undeclared {
-		return Declaration{protocol, ServiceName}
+	if d := read(name, ServiceName); d.Protocol != mesh.Undeclared {
+		return d
 	}
 	return Declaration{}
 }
 
-func protocolOf(text string) mesh.Protocol {
+func read(text string, source Source) Declaration {
 	words := strings.Split(strings.ToLower(text), "-")
+	d := Declaration{Source: source}
 	switch {
 	case slices.Contains(tcpWords, words[0]), slices.ContainsFunc(words, func(word string) bool { return slices.Contains(tlsWords, word) }):
-		return mesh.TCP
+		d.Protocol = mesh.TCP
 	case slices.Contains(httpWords, words[0]):
-		return mesh.HTTP
+		d.Protocol, d.HTTP2 = mesh.HTTP, slices.Contains(http2Words, words[0])
 	}
-	return mesh.Undeclared
+	return d
+}
+
+// IsHTTP2 reports whether a port with these declarations is an HTTP port that one of them calls HTTP/2.
+func IsHTTP2(declarations []Declaration) bool {
+	return Resolve(declarations) == mesh.HTTP && slices.ContainsFunc(declarations, func(d Declaration) bool { return d.HTTP2 })
 }
 
 // Resolve returns the protocol of a port that has these declarations.

@@ -133,7 +133,7 @@ func (d *destination) build() *mesh.Destination {
 		return out
 	}
 	out.Name = cmp.Or(listener.Name, listener.ResourceName, d.name)
-	out.Protocol, out.Annotations = listener.Protocol, listener.Annotations
+	out.Protocol, out.HTTP2, out.Annotations = listener.Protocol, listener.HTTP2, listener.Annotations
 	out.Aliases = slices.Compact([]string{d.name, cmp.Or(listener.ResourceName, d.name)})
 	if d.serving.routes == nil {
 		return out

@@ -39,7 +39,9 @@ type Self struct {
 	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The annotations as they were written, if those under the untyped keys had to be changed for sidecars
 	// that know neither allow nor enforcement.
-	Written       *Annotations `protobuf:"bytes,4,opt,name=written,proto3" json:"written,omitempty"`
+	Written *Annotations `protobuf:"bytes,4,opt,name=written,proto3" json:"written,omitempty"`
+	// The ports that are declared as HTTP/2 or gRPC.
+	Http2Ports    []uint32 `protobuf:"varint,5,rep,packed,name=http2_ports,json=http2Ports,proto3" json:"http2_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +104,13 @@ func (x *Self) GetWritten() *Annotations {
 	return nil
 }
 
+func (x *Self) GetHttp2Ports() []uint32 {
+	if x != nil {
+		return x.Http2Ports
+	}
+	return nil
+}
+
 // Annotations holds ours, by full key.
 type Annotations struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -159,7 +168,9 @@ func (x *Annotations) GetNamespace() map[string]string {
 type Listener struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The address is unowned, and belongs to something that is known not to be a pod or a Service of the mesh.
-	Unmanaged     bool `protobuf:"varint,1,opt,name=unmanaged,proto3" json:"unmanaged,omitempty"`
+	Unmanaged bool `protobuf:"varint,1,opt,name=unmanaged,proto3" json:"unmanaged,omitempty"`
+	// The port is declared as HTTP/2 or gRPC.
+	Http2         bool `protobuf:"varint,2,opt,name=http2,proto3" json:"http2,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -201,17 +212,26 @@ func (x *Listener) GetUnmanaged() bool {
 	return false
 }
 
+func (x *Listener) GetHttp2() bool {
+	if x != nil {
+		return x.Http2
+	}
+	return false
+}
+
 var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDescriptor
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
-	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"\xfe\x01\n" +
+	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"\x9f\x02\n" +
 	"\x04Self\x12%\n" +
 	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\x12\x1f\n" +
 	"\vmixed_ports\x18\x02 \x03(\rR\n" +
 	"mixedPorts\x12:\n" +
 	"\x06labels\x18\x03 \x03(\v2\".outrigger.xds.v1.Self.LabelsEntryR\x06labels\x127\n" +
-	"\awritten\x18\x04 \x01(\v2\x1d.outrigger.xds.v1.AnnotationsR\awritten\x1a9\n" +
+	"\awritten\x18\x04 \x01(\v2\x1d.outrigger.xds.v1.AnnotationsR\awritten\x12\x1f\n" +
+	"\vhttp2_ports\x18\x05 \x03(\rR\n" +
+	"http2Ports\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
@@ -223,9 +243,10 @@ const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eNamespaceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\">\n" +
 	"\bListener\x12\x1c\n" +
-	"\tunmanaged\x18\x01 \x01(\bR\tunmanagedBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
+	"\tunmanaged\x18\x01 \x01(\bR\tunmanaged\x12\x14\n" +
+	"\x05http2\x18\x02 \x01(\bR\x05http2BJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
 
 var (
 	file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescOnce sync.Once

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
 // OnBytes implements loop.Handler.
@@ -13,7 +14,9 @@ func (c *Conn) OnBytes(p []byte) int {
 	c.lastHeard = c.loop.Now()
 	if n := min(len(p), len(c.prefaceLeft)); n > 0 {
 		if string(p[:n]) != c.prefaceLeft[:n] {
-			c.abort(protocolError("not the HTTP/2 preface"))
+			err := protocolError("not the HTTP/2 preface")
+			c.server.Rejected(message.HTTP2, failure.Failure{Reason: failure.BadRequest, Detail: err.detail})
+			c.abort(err)
 		}
 		c.prefaceLeft = c.prefaceLeft[n:]
 		return n
