@@ -105,7 +105,7 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 func DrawScenario(number uint64) Scenario {
 	random := rand.New(rand.NewPCG(number, scenarioStream))
 	s := Scenario{Fleet: drawFleet(random), work: oneOf(random, exponentialWork, exponentialWork, constantWork, mixedWork)}
-	s.timeout = s.ServiceTime * oneOf[time.Duration](random, 10, 30, 100)
+	s.timeout = s.ServiceTime * time.Duration(oneOf(random, 10, 30, 100))
 	if s.work == mixedWork {
 		s.timeout *= 5
 	}
@@ -123,7 +123,7 @@ func drawFleet(random *rand.Rand) Fleet {
 		f.Callers = oneOf(random, 1, 1, 2, 5, 20, 100)
 		f.Workers = oneOf(random, 1, 1, 4, 16)
 		f.Load = oneOf(random, 0.2, 0.5, 0.7, 0.7, 0.85)
-		f.ServiceTime = time.Millisecond * oneOf[time.Duration](random, 5, 20, 50, 100, 300)
+		f.ServiceTime = time.Millisecond * time.Duration(oneOf(random, 5, 20, 50, 100, 300))
 		if f.Callers > 1 {
 			f.BusyCaller = oneOf(random, 1.0, 1, 1, 10)
 		}
@@ -136,7 +136,7 @@ func drawFleet(random *rand.Rand) Fleet {
 }
 
 func (s *Scenario) addTrouble(random *rand.Rand) {
-	seconds := func(choices ...time.Duration) time.Duration { return time.Second * oneOf(random, choices...) }
+	seconds := func(choices ...int) time.Duration { return time.Second * time.Duration(oneOf(random, choices...)) }
 	some := max(1, int(float64(s.Backends)*oneOf(random, 0.1, 0.25, 0.5)))
 	switch random.IntN(8) {
 	case 0:
