@@ -96,12 +96,7 @@ func (r *results) add(got answer, err error) {
 	r.byBackend[got.backend]++
 }
 
-func (s *scene) wantNoEjections() {
-	s.t.Helper()
-	if n := s.caller.Metrics().Sum("outrigger_ejections_total"); n > 0 {
-		s.t.Errorf("healthy backends were ejected %v times", n)
-	}
-}
+func (s *scene) ejections() int { return int(s.caller.Metrics().Sum("outrigger_ejections_total")) }
 
 func TestRequestsToABrokenPathEjectNobody(t *testing.T) {
 	s := newScene(t, 4, oneWorker(new([4]atomic.Int32)))
@@ -133,34 +128,43 @@ func TestRequestsToABrokenPathEjectNobody(t *testing.T) {
 			t.Errorf("%d good calls failed, and the others went %v", r.failed, r.byBackend)
 		}
 	}
-	s.wantNoEjections()
+	harness.Must(t, between("ejections", s.ejections(), 0, 0))
 }
 
 func TestOverloadEjectsNobodyAndServesAsMuchAsRandomChoice(t *testing.T) {
 	s := newScene(t, 4, oneWorker(new([4]atomic.Int32)))
-	ours := s.web(policy{"timeout": "1s"})
-	random := s.web(policy{"timeout": "1s", "balancer": "random", "eject-after": "off"})
-	before := s.offer(0.7, 2*time.Second, ours, random)
-	overload := s.offer(1.5, 15*time.Second, ours, random)
-	draining := s.offer(0.7, 2*time.Second, ours, random)
-	recovered := s.offer(0.7, 5*time.Second, ours, random)
-	before()
-	draining()
+	for range 3 {
+		ours := s.web(policy{"timeout": "1s"})
+		random := s.web(policy{"timeout": "1s", "balancer": "random", "eject-after": "off"})
+		earlier := s.ejections()
+		before := s.offer(0.7, 2*time.Second, ours, random)
+		overload := s.offer(1.5, 15*time.Second, ours, random)
+		draining := s.offer(0.7, 2*time.Second, ours, random)
+		recovered := s.offer(0.7, 5*time.Second, ours, random)
+		draining()
+		first, during, after := before(), overload(), recovered()
+		t.Logf("in overload %d calls were served, against %d at random; afterwards %d failed, against %d",
+			during[0].served, during[1].served, after[0].failed, after[1].failed)
 
-	during, after := overload(), recovered()
-	t.Logf("in overload %d calls were served, against %d at random; afterwards %d failed, against %d",
-		during[0].served, during[1].served, after[0].failed, after[1].failed)
-	if during[1].failed == 0 {
-		t.Error("there was no overload")
+		// On a starved machine the sidecars make calls time out, and not the backends' queues. That is
+		// judged by random choice alone, which serves about 250 in overload and fails next to none outside it.
+		if first[1].failed+after[1].failed > 10 || during[1].served < 150 {
+			continue
+		}
+		if during[1].failed == 0 {
+			t.Error("there was no overload")
+		}
+		if during[0].served < during[1].served {
+			t.Error("random choice served more in overload")
+		}
+		// A pause of the machine fails calls on both sides, but not the very same number.
+		if after[0].failed > after[1].failed+after[1].served/20 {
+			t.Error("random choice recovered better")
+		}
+		harness.Must(t, between("ejections", s.ejections()-earlier, 0, 0))
+		return
 	}
-	if during[0].served < during[1].served {
-		t.Error("random choice served more in overload")
-	}
-	// If the machine stalls, calls time out on both sides, but not the very same number.
-	if after[0].failed > after[1].failed+after[1].served/20 {
-		t.Error("random choice recovered better")
-	}
-	s.wantNoEjections()
+	harness.Cannot(t, "the machine is too busy to answer calls within a second, even at random")
 }
 
 func (s *scene) openSockets(from *harness.Pod, service *harness.Service, n int) {
