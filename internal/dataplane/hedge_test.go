@@ -20,9 +20,9 @@ import (
 
 const (
 	// hedgeAfter is long enough that an application which answers at once is seldom hedged, even on a loaded machine.
-	hedgeAfter = 100 * time.Millisecond
+	hedgeAfter = 400 * time.Millisecond
 	// warmUpTime is what ordinary requests take. It is well above the machine's jitter, which would look like queueing.
-	warmUpTime = 40 * time.Millisecond
+	warmUpTime = 80 * time.Millisecond
 )
 
 // copyOf is one copy of a request at an application, which waits for the test to say what to do with it.
@@ -105,14 +105,46 @@ func onBothPaths(t *testing.T, call []string, run func(*race)) {
 	}
 }
 
-// earnHedges fills the budget. The requests take turns, so that the backends are never seen to queue.
-func (r *race) earnHedges() {
+// editRoute must be called before the first request.
+func (r *race) editRoute(edit func(*mesh.Route)) {
+	r.entry.mu.Lock()
+	defer r.entry.mu.Unlock()
+	edit(&r.entry.destination.Hosts[0].Routes[0])
+}
+
+// warmUp opens the connections, and pays for a few hedges.
+func (r *race) warmUp() {
 	var calls sync.WaitGroup
-	for range 30 {
+	for range 50 {
 		calls.Go(func() { <-r.send(context.Background(), must(http.NewRequest("GET", "http://web/", nil))) })
-		time.Sleep(warmUpTime / 4)
+		time.Sleep(warmUpTime / 8)
 	}
 	calls.Wait()
+}
+
+// earnHedges warms up until a request is seen to be hedged. On a loaded machine the backends may at first seem to queue.
+func (r *race) earnHedges() {
+	r.Helper()
+	eventually(r, "a request is hedged", func() bool {
+		r.warmUp()
+		r.entry.mu.Lock()
+		r.entry.limits = nil
+		r.entry.mu.Unlock()
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		r.send(ctx, raceRequest("GET", nil))
+		receive(r, "the request", r.copies)
+		eventually(r, "a hedge is made or refused", func() bool {
+			return len(r.copies) > 0 || r.entry.hit(report.LimitHedgeQueueing) || r.entry.hit(report.LimitHedgeBudget)
+		})
+		hedged := len(r.copies) > 0
+		if hedged {
+			<-r.copies
+		}
+		cancel()
+		receive(r, "the record", r.records)
+		return hedged
+	})
 }
 
 func (r *rig) awaitNoRequests() {
@@ -195,7 +227,7 @@ func (r *race) expectNoHedge(request *http.Request) {
 	r.Helper()
 	reply := r.send(r.Context(), request)
 	only := receive(r, "the request", r.copies)
-	time.Sleep(3 * hedgeAfter)
+	time.Sleep(2 * hedgeAfter)
 	only.answer(200, "only")
 	r.expectReply(reply, "200 only")
 	if attempts := receive(r, "the record", r.records); len(attempts) != 1 {
@@ -339,9 +371,9 @@ func TestARequestThatMustKeepToItsBackendIsNotHedged(t *testing.T) {
 			t.Parallel()
 			r := newRace(t, outboundOnly, false, call...)
 			if call == nil {
-				r.entry.destination.Hosts[0].Routes[0].Targets[0].Cluster.AffinitySeconds = 600
+				r.editRoute(func(route *mesh.Route) { route.Targets[0].Cluster.AffinitySeconds = 600 })
 			}
-			r.earnHedges()
+			r.warmUp()
 			r.expectNoHedge(raceRequest("GET", nil))
 		})
 	}
@@ -383,7 +415,7 @@ func TestOnlyTheFirstAttemptsInterimRepliesReachTheClient(t *testing.T) {
 func TestAHedgeThatTakesOverHasItsOwnAttemptTimeout(t *testing.T) {
 	t.Parallel()
 	r := newRace(t, outboundOnly, true)
-	r.entry.destination.Hosts[0].Routes[0].AttemptTimeout = 2 * time.Second
+	r.editRoute(func(route *mesh.Route) { route.AttemptTimeout = 3 * time.Second })
 	r.earnHedges()
 	_, _, reply := r.startGet()
 	r.expectReply(reply, "504 ")
