@@ -196,3 +196,24 @@ func TestSuggestedRulesPassAuditAndThenRefuseOnlyWhatWasNeverSeen(t *testing.T) 
 		t.Errorf("status shows:\n%s", shown)
 	}
 }
+
+func TestAConnectionThatWasMadeOnAGuessIsNoCall(t *testing.T) {
+	t.Parallel()
+	l := harness.New(t)
+	pods := l.PodsOf(meshed("caller"), meshed("web"))
+	caller, web := pods[0], pods[1]
+	web.ServeWeb(httpPort)
+	// The client is silent and the port undeclared, so its sidecar connects in case the server speaks first.
+	conn := caller.Dial(web.Addr(httpPort))
+	harness.Eventually(t, func() error {
+		if web.App.Connections() == 0 {
+			return errors.New("the application has not been dialled")
+		}
+		return nil
+	})
+	io.WriteString(conn, "GET / HTTP/1.1\r\nHost: web\r\nConnection: close\r\n\r\n")
+	expectEnd(t, "the connection", conn)
+	if got := harness.AdminJSON[api.Callers](web, "/callers").Callers[0].Calls; !slices.Equal(got, []api.Call{{Port: httpPort, Method: "GET", Path: "/"}}) {
+		t.Errorf("the calls are %+v", got)
+	}
+}

@@ -109,7 +109,7 @@ func TestNoServerReadsAnAdmittedPathAsOneThatTheRulesKeepFromTheCaller(t *testin
 		})
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		target, host := drawTarget(t), rapid.SampledFrom([]string{"web", "web", "web", "web/admin?", "web/search#"}).Draw(t, "host")
+		target, host := drawTarget(t), rapid.SampledFrom([]string{"web", "web", "web", "web/admin?", "web/search#", ""}).Draw(t, "host")
 		for _, port := range ports {
 			for caller, isFine := range map[*harness.Pod]func(string) bool{
 				allowed: isAllowedPath, outsider: isAllowedPath, limited: func(path string) bool { return path != "/search" },

@@ -31,6 +31,8 @@ type Caller struct {
 	Refusals []Refusal `json:"refusals,omitempty"`
 	// Calls is what was let in. Only /callers has it.
 	Calls []Call `json:"calls,omitempty"`
+	// Widened is set if there were too many kinds of call to remember each, so that some of Calls cover more than was seen.
+	Widened bool `json:"widened,omitempty"`
 }
 
 // Name returns the caller as a rule would name it.

@@ -19,7 +19,8 @@ type Self struct {
 	Services    []string
 	Terminating bool
 
-	// Labels are the pod's. They are sent only if an annotation may pick pods by them.
+	// Labels are the pod's. They are nil if they are not known: the controller sends them only if an
+	// annotation that it can see may pick pods by them.
 	Labels               map[string]string
 	PodAnnotations       policy.Annotations
 	NamespaceAnnotations policy.Annotations

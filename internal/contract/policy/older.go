@@ -16,11 +16,12 @@ func UsesLabels(annotations Annotations) bool {
 func ForOlderSidecars(namespace, pod Annotations, labels map[string]string) (newNamespace, newPod Annotations, changed bool) {
 	const allowFrom = Prefix + "allow-from"
 	layers := []Layer{{Annotations: namespace}, {Annotations: pod}}
-	if !isSet("allow", layers) && !isSet("enforcement", layers) {
+	if !isSet("allow", layers) && !isSet("allow-from", layers) && !isSet("enforcement", layers) {
 		return namespace, pod, false
 	}
-	receiving, _ := ResolveReceiving(layers...)
-	if receiving.Allow == nil && !receiving.Audit {
+	receiving, settings := ResolveReceiving(layers...)
+	// An older sidecar reads some invalid values of allow-from, such as "shop/prom GET /metrics", as lists of accounts.
+	if receiving.Allow == nil && !receiving.Audit && settingNamed(settings, "allow-from").Problems == nil {
 		return namespace, pod, false
 	}
 	newNamespace, newPod = maps.Clone(namespace), Annotations{}
@@ -35,8 +36,8 @@ func ForOlderSidecars(namespace, pod Annotations, labels map[string]string) (new
 	for _, account := range receiving.AllowFrom() {
 		accounts = append(accounts, account.String())
 	}
-	for _, rule := range *receiving.Allow {
-		if rule.AppliesTo(labels) && rule.Ports == nil && !rule.NeedsHTTP() {
+	for name, rule := range receiving.AllRules() {
+		if name == "allow" && rule.AppliesTo(labels) && rule.Ports == nil && !rule.NeedsHTTP() {
 			for _, account := range rule.Accounts {
 				accounts = append(accounts, account.String())
 			}

@@ -102,11 +102,19 @@ func ruleNodes(text, example string, none bool) ([]*yaml.Node, error) {
 	wantRules := fmt.Errorf(`want a YAML list of rules, such as %q, or "none"`, example)
 	var document, second yaml.Node
 	// Text that was copied from a web page often has no-break spaces for its indentation.
-	decoder := yaml.NewDecoder(strings.NewReader(strings.ReplaceAll(text, "\u00a0", " ")))
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\u00a0", " ")
+	decoder := yaml.NewDecoder(strings.NewReader(text))
 	if err := decoder.Decode(&document); err == io.EOF {
 		return nil, &lineError{1, wantRules}
 	} else if err != nil {
 		return nil, syntaxError(text, err)
+	}
+	var lines [][]rune
+	for _, line := range lineBreak.Split(text, -1) {
+		lines = append(lines, []rune(line))
+	}
+	if tag := findTag(&document, lines); tag != nil {
+		return nil, errorAt(tag, `YAML drops a "!", and rules have no way to exclude anything: list what is allowed`)
 	}
 	if err := decoder.Decode(&second); err != io.EOF {
 		return nil, &lineError{max(second.Line, 1), errors.New("something follows the list of rules")}
@@ -119,6 +127,23 @@ func ruleNodes(text, example string, none bool) ([]*yaml.Node, error) {
 	default:
 		return nil, &lineError{list.Line, wantRules}
 	}
+}
+
+// lineBreak matches all that YAML counts as one.
+var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+
+// findTag returns a node that has a tag. The parser keeps no trace of a bare "!", so that is looked for in the text.
+func findTag(node *yaml.Node, lines [][]rune) *yaml.Node {
+	if row, column := node.Line-1, node.Column-1; node.Style&yaml.TaggedStyle != 0 ||
+		row >= 0 && row < len(lines) && column >= 0 && column < len(lines[row]) && lines[row][column] == '!' {
+		return node
+	}
+	for _, child := range node.Content {
+		if tagged := findTag(child, lines); tagged != nil {
+			return tagged
+		}
+	}
+	return nil
 }
 
 func syntaxError(text string, err error) error {
@@ -184,9 +209,8 @@ func fieldItems(name string, value *yaml.Node) ([]*yaml.Node, error) {
 	}
 	for _, item := range list {
 		switch {
-		case item.Kind != yaml.ScalarNode || item.Style&yaml.TaggedStyle != 0:
-			// YAML reads the "!" of "!shop/web" as a tag, and would drop it.
-			return nil, errorAt(item, "%s: want plain values, with no nesting, alias or \"!\"", name)
+		case item.Kind != yaml.ScalarNode:
+			return nil, errorAt(item, "%s: want plain values, with no nesting or alias", name)
 		case trim(item.Value) == "" || item.Tag == "!!null":
 			return nil, errorAt(item, "%q is empty: fill it in, or leave it out", name)
 		}

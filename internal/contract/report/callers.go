@@ -28,6 +28,8 @@ type Caller struct {
 	Refusals []Refusal
 	// Calls is what was let in.
 	Calls []Call
+	// Widened is set if there were too many kinds of call to remember each.
+	Widened bool
 }
 
 // Refusal counts a caller's requests that the policy refused for one reason, or in audit would have.

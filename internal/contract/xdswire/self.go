@@ -3,6 +3,7 @@ package xdswire
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -62,7 +63,9 @@ func SelfMetadata(self *mesh.Self) *corev3.Metadata {
 	for _, address := range self.EmptyServices {
 		typed.EmptyServices = append(typed.EmptyServices, address.String())
 	}
-	typed.Labels = self.Labels
+	if self.Labels != nil {
+		typed.Labels = &metadatapb.Labels{Values: self.Labels}
+	}
 	if changed {
 		typed.Written = &metadatapb.Annotations{Pod: self.PodAnnotations, Namespace: self.NamespaceAnnotations}
 	}
@@ -118,7 +121,10 @@ func DecodeSelf(metadata *corev3.Metadata) (*mesh.Self, error) {
 			self.Ports[uint16(port)] = mesh.Mixed
 		}
 	}
-	self.Labels = typed.GetLabels()
+	if labels := typed.GetLabels(); labels != nil {
+		self.Labels = map[string]string{}
+		maps.Copy(self.Labels, labels.GetValues())
+	}
 	if written := typed.GetWritten(); written != nil {
 		self.PodAnnotations, self.NamespaceAnnotations = written.GetPod(), written.GetNamespace()
 	}

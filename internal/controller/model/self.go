@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -70,7 +71,8 @@ func (v *View) Self(namespace, name, uid string) *mesh.Self {
 		self.NamespaceAnnotations = home.annotations
 	}
 	if policy.UsesLabels(self.PodAnnotations) || policy.UsesLabels(self.NamespaceAnnotations) {
-		self.Labels = pod.labels
+		self.Labels = map[string]string{}
+		maps.Copy(self.Labels, pod.labels)
 	}
 	if replicaOf(pod) != nil {
 		set := v.replicaSet(pod.owner)

@@ -103,7 +103,7 @@ func voidRules(pod *inject.Pod, namespace inject.Metadata) (warnings []string) {
 		}
 		if port, found := rule.Ports.FirstIn(fixed.SkipInboundPorts); found {
 			warn("is void on port %d, which anyone may call: skip-inbound-ports takes it past the sidecar", port)
-		} else if rule.Ports == nil && len(fixed.SkipInboundPorts) > 0 && rule.NeedsHTTP() {
+		} else if rule.Ports == nil && len(fixed.SkipInboundPorts) > 0 {
 			warn("does not cover the ports %s, which skip-inbound-ports takes past the sidecar: name the rule's ports", fixed.SkipInboundPorts)
 		}
 		if name != "allow" {

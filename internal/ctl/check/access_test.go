@@ -12,7 +12,7 @@ metadata:
     outrigger.dev/allow: |
       - from: [shop/frontnd, shop/default, elsewhere/unknown]
       - {pods: app=web, from: [shop/*], ports: [9090]}
-      - {pods: app=web, from: [10.0.0.0/8]}
+      - {pods: app=web, from: [10.0.0.0/8], ports: 80}
 ---
 {apiVersion: v1, kind: ServiceAccount, metadata: {name: frontend, namespace: shop}}
 ---
@@ -38,8 +38,9 @@ spec: {containers: [{name: db}]}
 `
 	expect(t, []string{"-"}, files, 1,
 		"<stdin>:7: warning: Namespace shop: outrigger.dev/allow names shop/frontnd, but there is no such ServiceAccount: did you mean shop/frontend?",
+		"<stdin>:20: warning: Pod shop/web: the allow rule {from: [shop/frontnd, shop/default, elsewhere/unknown]} does not cover the ports 9090",
 		"<stdin>:20: warning: Pod shop/web: the allow rule {pods: app=web, from: [shop/*], ports: [9090]} is void on port 9090",
-		"<stdin>:20: warning: Pod shop/web: the allow rule {pods: app=web, from: [10.0.0.0/8]} admits nobody by address",
+		"<stdin>:20: warning: Pod shop/web: the allow rule {pods: app=web, from: [10.0.0.0/8], ports: [80]} admits nobody by address",
 		`<stdin>:31: error: Pod shop/db: outrigger.dev/rate-limit: line 2: unknown field "pth": did you mean "paths"?`,
-		"3 objects checked: 1 error, 3 warnings")
+		"3 objects checked: 1 error, 4 warnings")
 }

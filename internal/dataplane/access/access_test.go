@@ -154,7 +154,19 @@ func TestAPathThatServersCouldReadInTwoWaysIsRefusedWhereItDecides(t *testing.T)
 	head := headOf("GET /public/a")
 	head.Authority = "web/admin?"
 	if why := allowing.grant("monitoring/prom", 80).Check(head); why.Reason != failure.NotAllowed {
-		t.Errorf("a path in the Host field: got %v", why)
+		t.Errorf("a path in the authority: got %v", why)
+	}
+	head.Authority, head.Fields = "web", []message.Field{{Name: "Host"}}
+	if why := allowing.grant("monitoring/prom", 80).Check(head); why.Reason != failure.NotAllowed {
+		t.Errorf("an empty Host field: got %v", why)
+	}
+}
+
+func TestRulesThatPickPodsFailClosedIfTheLabelsAreNotKnown(t *testing.T) {
+	p := newPod(t, "allow", "[{from: shop/a, pods: app=web}, {from: shop/b}]", "rate-limit", "{pods: app=db, rate: 1/s}")
+	p.Update(p.now, &mesh.Self{}, p.receiving)
+	if a, b := p.admitted(5, "shop/a", "GET /"), p.admitted(5, "shop/b", "GET /"); a != 0 || b != 1 {
+		t.Errorf("%d and %d calls were admitted, want 0 and 1", a, b)
 	}
 }
 
@@ -272,6 +284,18 @@ func TestACallerOfEndlessPathsIsRememberedByWiderOnes(t *testing.T) {
 		if calls := p.Callers(true).Callers[i].Calls; len(calls) > maxCalls+1 || !slices.Contains(calls, want) {
 			t.Errorf("%d calls are remembered, and should include %+v", len(calls), want)
 		}
+	}
+}
+
+func TestUnmeshedCallersCannotWidenWhatIsRememberedOfMeshedOnes(t *testing.T) {
+	p := newPod(t)
+	for i := range 200 * maxCalls {
+		p.call(addressNumber(i%200), 80, fmt.Sprintf("GET /%c%c", 'a'+i/200/26, 'a'+i/200%26))
+	}
+	p.call("shop/a", 80, "GET /cart")
+	seen := p.Callers(true).Callers
+	if !slices.Equal(seen[0].Calls, []report.Call{{Port: 80, Method: "GET", Path: "/cart"}}) || seen[0].Widened || !seen[1].Widened {
+		t.Errorf("the account has %+v, and an address is widened: %t", seen[0], seen[1].Widened)
 	}
 }
 

@@ -18,10 +18,10 @@ const (
 	// so that a crowd of addresses cannot push identities out.
 	maxCallers = 512
 	// A caller's first exactCalls kinds of call keep their paths. Up to maxCalls, only a path's first
-	// segment is kept, and after that only the port. maxCallsInAll has the same effect for all callers together.
+	// segment is kept, and after that only the port. maxCallsInAll has the same effect for all of one table together.
 	exactCalls    = 64
 	maxCalls      = 96
-	maxCallsInAll = 8192
+	maxCallsInAll = 4096
 	// maxPorts bounds the ports that are remembered for one caller after that.
 	maxPorts = 32
 	// longestSegment and longestPath bound what is kept of a path.
@@ -32,51 +32,56 @@ const (
 // census remembers who has called what. It counts a call as it begins, so that a connection that stays open is in it too.
 type census struct {
 	since            time.Time
-	meshed, unmeshed map[Caller]*seenCaller
+	meshed, unmeshed callerTable
 	unmeshedRefusals refusals
-	calls            int
 	// incomplete is set once a caller or a port has had to be left out.
 	incomplete bool
 }
 
+type callerTable struct {
+	callers map[Caller]*seenCaller
+	// calls is the sum of theirs.
+	calls int
+}
+
 type seenCaller struct {
+	table    *callerTable
 	requests uint64
 	last     time.Time
 	refusals refusals
 	// calls holds each call as key and as value. The value is a copy that keeps no request's head alive.
 	calls map[report.Call]report.Call
 	// lastCall is the latest of them. Most requests repeat it, which saves reading the path.
-	lastCall  report.Call
-	forgotten bool
+	lastCall report.Call
+	// widened is set once a call has had to be remembered as a wider one.
+	widened, forgotten bool
 }
 
 func (c *census) entry(caller Caller) *seenCaller {
-	if c.meshed == nil {
-		c.meshed, c.unmeshed = map[Caller]*seenCaller{}, map[Caller]*seenCaller{}
-	}
-	table := c.meshed
+	table := &c.meshed
 	if caller.Identity == "" {
-		table = c.unmeshed
+		table = &c.unmeshed
 	}
-	seen := table[caller]
-	if seen == nil {
-		if len(table) >= maxCallers {
-			c.forgetOldHalf(table)
-		}
-		seen = &seenCaller{calls: map[report.Call]report.Call{}}
-		table[caller] = seen
+	if seen := table.callers[caller]; seen != nil {
+		return seen
 	}
-	return seen
+	if table.callers == nil {
+		table.callers = map[Caller]*seenCaller{}
+	} else if len(table.callers) >= maxCallers {
+		c.incomplete = true
+		table.forgetOldHalf()
+	}
+	table.callers[caller] = &seenCaller{table: table, calls: map[report.Call]report.Call{}}
+	return table.callers[caller]
 }
 
 // forgetOldHalf makes room for many callers at once, so that a stream of new ones costs little each.
-func (c *census) forgetOldHalf(table map[Caller]*seenCaller) {
-	c.incomplete = true
-	callers := slices.SortedFunc(maps.Keys(table), func(a, b Caller) int { return table[a].last.Compare(table[b].last) })
+func (t *callerTable) forgetOldHalf() {
+	callers := slices.SortedFunc(maps.Keys(t.callers), func(a, b Caller) int { return t.callers[a].last.Compare(t.callers[b].last) })
 	for _, caller := range callers[:len(callers)/2] {
-		table[caller].forgotten = true
-		c.calls -= len(table[caller].calls)
-		delete(table, caller)
+		t.callers[caller].forgotten = true
+		t.calls -= len(t.callers[caller].calls)
+		delete(t.callers, caller)
 	}
 }
 
@@ -117,14 +122,16 @@ func repeats(head *message.Head, port uint16, call *report.Call) bool {
 
 // add remembers a call, or a wider one that includes it if there is no room for more.
 func (c *census) add(s *seenCaller, call report.Call) report.Call {
+	exact := call
 	switch {
-	case len(s.calls) >= maxCalls || c.calls >= maxCallsInAll:
+	case len(s.calls) >= maxCalls || s.table.calls >= maxCallsInAll:
 		call = report.Call{Port: call.Port}
 	case len(s.calls) >= exactCalls && call.Path != "":
 		if end := strings.IndexByte(call.Path[1:], '/'); end >= 0 {
 			call.Path, call.Prefix = call.Path[:end+2], true
 		}
 	}
+	s.widened = s.widened || call != exact
 	if kept, known := s.calls[call]; known {
 		return kept
 	}
@@ -134,7 +141,7 @@ func (c *census) add(s *seenCaller, call report.Call) report.Call {
 	}
 	call.Method, call.Path = strings.Clone(call.Method), strings.Clone(call.Path)
 	s.calls[call] = call
-	c.calls++
+	s.table.calls++
 	return call
 }
 
@@ -177,9 +184,9 @@ func foldIDs(path string) (kept string, prefix bool) {
 // Callers returns a copy of the census, identities first. The calls are left out unless they are asked for.
 func (c *Control) Callers(withCalls bool) report.Callers {
 	all := report.Callers{Since: c.census.since, Incomplete: c.census.incomplete, UnmeshedRefusals: slices.Clone(c.census.unmeshedRefusals)}
-	for _, table := range []map[Caller]*seenCaller{c.census.meshed, c.census.unmeshed} {
+	for _, table := range []map[Caller]*seenCaller{c.census.meshed.callers, c.census.unmeshed.callers} {
 		for caller, seen := range table {
-			entry := report.Caller{Identity: caller.Identity, Address: caller.Address, Requests: seen.requests, Last: seen.last, Refusals: slices.Clone(seen.refusals)}
+			entry := report.Caller{Identity: caller.Identity, Address: caller.Address, Requests: seen.requests, Last: seen.last, Widened: seen.widened, Refusals: slices.Clone(seen.refusals)}
 			if withCalls {
 				entry.Calls = slices.Collect(maps.Keys(seen.calls))
 			}

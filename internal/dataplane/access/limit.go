@@ -74,7 +74,8 @@ func (c *Control) updateLimits(labels map[string]string) {
 	previous := c.limits
 	c.limits = nil
 	for _, rule := range c.receiving.RateLimits {
-		if !rule.AppliesTo(labels) {
+		// If the labels are not known, a limit that picks pods holds here too. An allow rule does not.
+		if labels != nil && !rule.AppliesTo(labels) {
 			continue
 		}
 		l := &limit{RateLimit: rule, text: rule.String()}

@@ -33,12 +33,17 @@ func readRequest(head *message.Head) request {
 	switch {
 	case head.Method == "CONNECT":
 		r.ambiguity = errConnect
-	case hasPathCharacter(head.Host()):
+	case hasPathCharacter(head.Authority) || slices.ContainsFunc(head.Fields, isOddHost):
 		r.ambiguity = errHost
 	default:
 		r.decoded, r.ambiguity = policy.DecodePath(r.raw)
 	}
 	return r
+}
+
+// isOddHost also finds an empty one: in "http://" + host + "/public/admin", the host is then "public".
+func isOddHost(f message.Field) bool {
+	return f.Is("host") && (f.Value == "" || hasPathCharacter(f.Value))
 }
 
 func hasPathCharacter(host string) bool {

@@ -38,8 +38,8 @@ type Owner interface {
 	// NewSpeculative is NewUpstream for a backend that is dialled before the client has spoken.
 	NewSpeculative() Speculative
 
-	// Denial says why the client would be refused whatever it sent, if it would.
-	Denial() failure.Failure
+	// OnSilent hears of a client that is dropped for saying nothing. It says why it was not let in, if it was not.
+	OnSilent() failure.Failure
 	// DestinationName is the name under which the connection's requests are reported.
 	DestinationName() string
 	// ToOnePod reports whether the client dialled a pod, and not a Service.

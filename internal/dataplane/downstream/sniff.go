@@ -81,7 +81,7 @@ func (s *sniffer) onDeadline() {
 	c.StopSniffing()
 	why := failure.Failure{Reason: failure.RequestTimeout}
 	if !s.heard {
-		why = c.owner.Denial()
+		why = c.owner.OnSilent()
 	}
 	if why.Reason != failure.None {
 		c.recordRejection(message.Opaque, why)

@@ -11,6 +11,7 @@ type requestSide Exchange
 
 func (r *requestSide) OnData(p []byte, end bool) {
 	x := (*Exchange)(r)
+	x.noteBytes(p)
 	x.requestBytes += int64(len(p))
 	x.requestEnded = x.requestEnded || end
 	x.keepData(p)
@@ -114,6 +115,10 @@ func (r *replySide) OnHead(head *message.Head, end bool) {
 }
 
 func (r *replySide) OnData(p []byte, end bool) {
+	(*Exchange)(r).noteBytes(p)
+	if r.finished {
+		return
+	}
 	r.replyBytes += int64(len(p))
 	r.attempt.lease.NoteBody(r.replyBytes)
 	r.down.SendData(p, end)
@@ -133,6 +138,13 @@ func (r *replySide) OnTrailers(fields []message.Field) {
 func (r *replySide) OnCongestion(congested bool) { r.down.Pause(congested) }
 
 func (r *replySide) OnFailure(why failure.Failure) { (*Exchange)(r).attemptFailed(why) }
+
+func (x *Exchange) noteBytes(p []byte) {
+	if first := x.plan.OnFirstByte; first != nil && len(p) > 0 {
+		x.plan.OnFirstByte = nil
+		first()
+	}
+}
 
 func (x *Exchange) afterReplyPart(end bool) {
 	x.replyEnded = end

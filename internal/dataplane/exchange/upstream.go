@@ -47,6 +47,8 @@ type Plan struct {
 	// Hedging and Reachability may be nil.
 	Hedging      Hedging
 	Reachability Reachability
+	// OnFirstByte, unless it is nil, is called before the first byte of a body passes either way. It may finish the exchange.
+	OnFirstByte func()
 }
 
 // Resend says when a request that did no harm is sent again, which needs no retry policy.

@@ -11,14 +11,20 @@ func (c *conn) grant() *access.Grant {
 	return c.server.pod.Access.Refresh(&c.lastGrant, c.Identity, c.Peer.Addr(), c.Dialed.Port())
 }
 
-// Denial implements downstream.Owner.
-func (c *conn) Denial() failure.Failure { return c.grant().Denial() }
+// OnSilent counts a refused caller that was waiting for the application to speak first.
+func (c *conn) OnSilent() failure.Failure {
+	why := c.grant().Denial()
+	if why.Reason != failure.None {
+		c.grant().CountRefusal(c.server.loop.Now(), why)
+	}
+	return why
+}
 
 // violation says why the policy does not allow a request, if it does not. If it is a TCP stream whose
 // requests are parsed and judged later, it is enough that its caller may send some.
 func (c *conn) violation(head *message.Head, judgedLater bool) failure.Failure {
 	if judgedLater {
-		return c.Denial()
+		return c.grant().Denial()
 	}
 	return c.grant().Check(head)
 }

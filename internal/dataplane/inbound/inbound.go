@@ -58,7 +58,7 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 	}
 	c := s.newConn(socket, peer, dialed)
 	switch {
-	case c.Denial().Reason != failure.None:
+	case c.grant().Denial().Reason != failure.None:
 		c.Sniff(downstream.ExpectClient, 0)
 	case c.port.ParsesHTTP() || c.protocol() == mesh.HTTP:
 		c.sniffForHTTP()

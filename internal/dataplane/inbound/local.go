@@ -18,10 +18,12 @@ func (l *local) Begin(x *exchange.Exchange) {
 	l.noteCaller()
 	if why := c.turnAway(x.Head()); why.Reason != failure.None {
 		x.Finish(why)
+	} else if c.mayBeGuess(x.Head()) {
+		l.forward(x, func() { c.finishIfOverLimit(x) })
 	} else if why := c.applyLimits(x.Head()); why.Reason != failure.None {
 		c.refuseOverLimit(x, why)
 	} else {
-		l.forward(x)
+		l.forward(x, nil)
 	}
 }
 
@@ -32,16 +34,16 @@ func (l *local) noteCaller() {
 	}
 }
 
-func (l *local) forward(x *exchange.Exchange) {
+func (l *local) forward(x *exchange.Exchange, onFirstByte func()) {
 	head := x.Head()
 	if head.Version != message.Opaque && l.Identity != "" {
 		head.Fields = append(head.Fields, message.Field{Name: message.ClientIDField, Value: l.Identity})
 	}
-	if head.Tunnel && head.Method == "CONNECT" && l.port.ParsesHTTP() {
+	if head.Tunnel && head.Method == "CONNECT" && (l.port.ParsesHTTP() || (*conn)(l).grant().NeedsHTTP()) {
 		// An application that answers every method with 200 would read the tunnel as further requests.
 		head.Fields = append(head.Fields, message.Field{Name: "Connection", Value: "close"})
 	}
-	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend})
+	x.Forward(exchange.Plan{Resend: exchange.ResendToSameBackend, OnFirstByte: onFirstByte})
 }
 
 // Next implements exchange.Upstream.
@@ -95,7 +97,7 @@ func (s speculative) Begin(x *exchange.Exchange) {
 		x.Finish(why)
 		return
 	}
-	s.forward(x)
+	s.forward(x, nil)
 }
 
 func (s speculative) Confirm(x *exchange.Exchange) {
@@ -103,7 +105,5 @@ func (s speculative) Confirm(x *exchange.Exchange) {
 	if s.Identity == "" {
 		s.server.peers.notePlain(s.Peer.Addr())
 	}
-	if why := (*conn)(s.local).applyLimits(x.Head()); why.Reason != failure.None {
-		x.Finish(why)
-	}
+	(*conn)(s.local).finishIfOverLimit(x)
 }

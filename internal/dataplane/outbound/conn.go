@@ -126,8 +126,8 @@ func (c *conn) newUpstream(speculative bool) downstream.Speculative {
 	return b
 }
 
-// Denial is nothing, since only the receiver decides who may call.
-func (c *conn) Denial() failure.Failure { return failure.Failure{} }
+// OnSilent gives no reason, since only the receiver decides who may call.
+func (c *conn) OnSilent() failure.Failure { return failure.Failure{} }
 
 func (c *conn) DestinationName() string {
 	return cmp.Or(c.passthrough, c.destination.Name(), report.PassthroughUnknown)

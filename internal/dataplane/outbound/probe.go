@@ -31,7 +31,9 @@ type probe struct {
 	// exchange is nil once it has finished.
 	exchange *exchange.Exchange
 	replied  bool
-	body     []byte
+	// limited is set if the reply was the refusal of a rate limit, which says nothing of health.
+	limited bool
+	body    []byte
 }
 
 func (k *checker) startProbe(endpoint *mesh.Endpoint) {
@@ -81,6 +83,9 @@ func (p *probe) Refuse(_ *exchange.Exchange, why failure.Failure) failure.Failur
 
 // Record judges the endpoint. A probe is not reported as a request.
 func (p *probe) Record(record *report.Request) {
+	if p.limited {
+		return
+	}
 	healthy := p.replied
 	switch p.checker.check.Kind {
 	case policy.CheckHTTP:
@@ -93,7 +98,8 @@ func (p *probe) Record(record *report.Request) {
 }
 
 func (p *probe) SendHead(head *message.Head, _ bool) {
-	p.replied = true
+	reason, _ := head.Get(message.ErrorField)
+	p.replied, p.limited = true, reason == failure.RateLimited.String()
 	if head.Version == message.Opaque {
 		p.checker.cluster.server.loop.Defer(p)
 	}

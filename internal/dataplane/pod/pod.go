@@ -4,6 +4,7 @@
 package pod
 
 import (
+	"maps"
 	"strconv"
 	"time"
 
@@ -79,10 +80,13 @@ func (s *State) SetSelf(now time.Time, self *mesh.Self) {
 	if s.Self == nil {
 		s.ConfiguredAt = now
 	}
+	// Most updates only move the pod's replica index, and long lists of rules take a while to parse.
+	if s.Self == nil || !maps.Equal(s.Self.NamespaceAnnotations, self.NamespaceAnnotations) || !maps.Equal(s.Self.PodAnnotations, self.PodAnnotations) {
+		s.Receiving, _ = policy.ResolveReceiving(
+			policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
+			policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations})
+	}
 	s.Self = self
-	s.Receiving, _ = policy.ResolveReceiving(
-		policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
-		policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations})
 	s.Access.Update(now, self, s.Receiving)
 	for number, port := range s.ports {
 		s.describe(number, port)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
@@ -45,7 +46,7 @@ func (s *server) viewCallers(state report.State, now time.Time) api.Callers {
 }
 
 func viewCaller(caller report.Caller) api.Caller {
-	view := api.Caller{Identity: caller.Identity, Account: telemetry.AccountOf(caller.Identity), Address: caller.Address, Requests: caller.Requests, Last: caller.Last}
+	view := api.Caller{Identity: caller.Identity, Account: telemetry.AccountOf(caller.Identity), Address: caller.Address, Requests: caller.Requests, Last: caller.Last, Widened: caller.Widened}
 	for _, r := range caller.Refusals {
 		view.Refusals = append(view.Refusals, api.Refusal{
 			Reason: r.Last.Reason.String(), Enforced: r.Enforced, Count: r.Count, Detail: cmp.Or(r.Last.Detail, r.Last.Reason.Meaning()), Time: r.Time,
@@ -58,6 +59,20 @@ func viewCaller(caller report.Caller) api.Caller {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Method, b.Method))
 	})
 	return view
+}
+
+// unknownLabels finds rules that pick pods, in a sidecar that has not been told its pod's labels.
+func (d *diagnosis) unknownLabels(self *mesh.Self) {
+	if self == nil || self.Labels != nil {
+		return
+	}
+	receiving, _ := policy.ResolveReceiving(Layers(self)...)
+	for _, rule := range receiving.AllRules() {
+		if rule.Pods != nil {
+			d.add(api.Error, api.BadAnnotation, "", "A rule has `pods`, but the sidecar does not know its pod's labels. Such a rule admits nobody, and such a limit holds for every pod.",
+				"Only Outrigger's controller sends labels, and only since it has known `allow`. Upgrade it, or put rules with no `pods` on each pod.")
+		}
+	}
 }
 
 // audited finds the calls that only audit has let in lately. Those that were refused show as failed traffic.

@@ -120,6 +120,7 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 		d.traffic(traffic)
 	}
 	status.Callers = s.viewCallers(state, status.Now)
+	d.unknownLabels(state.Self)
 	d.audited(status.Callers.Callers)
 	d.handshakes(status.Events)
 	status.Findings = d.sorted()

@@ -36,7 +36,7 @@ type Self struct {
 	// A sidecar that does not know this field refuses those protocols there.
 	MixedPorts []uint32 `protobuf:"varint,2,rep,packed,name=mixed_ports,json=mixedPorts,proto3" json:"mixed_ports,omitempty"`
 	// The pod's labels, if one of its annotations may pick pods by them.
-	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels *Labels `protobuf:"bytes,3,opt,name=labels,proto3" json:"labels,omitempty"`
 	// The annotations as they were written, if those under the untyped keys had to be changed for sidecars
 	// that know neither allow nor enforcement.
 	Written *Annotations `protobuf:"bytes,4,opt,name=written,proto3" json:"written,omitempty"`
@@ -90,7 +90,7 @@ func (x *Self) GetMixedPorts() []uint32 {
 	return nil
 }
 
-func (x *Self) GetLabels() map[string]string {
+func (x *Self) GetLabels() *Labels {
 	if x != nil {
 		return x.Labels
 	}
@@ -111,6 +111,51 @@ func (x *Self) GetHttp2Ports() []uint32 {
 	return nil
 }
 
+// Labels is a message of its own so that a pod with none differs from one whose labels were not sent.
+type Labels struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        map[string]string      `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Labels) Reset() {
+	*x = Labels{}
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Labels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Labels) ProtoMessage() {}
+
+func (x *Labels) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Labels.ProtoReflect.Descriptor instead.
+func (*Labels) Descriptor() ([]byte, []int) {
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Labels) GetValues() map[string]string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 // Annotations holds ours, by full key.
 type Annotations struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -122,7 +167,7 @@ type Annotations struct {
 
 func (x *Annotations) Reset() {
 	*x = Annotations{}
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -134,7 +179,7 @@ func (x *Annotations) String() string {
 func (*Annotations) ProtoMessage() {}
 
 func (x *Annotations) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[1]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -147,7 +192,7 @@ func (x *Annotations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annotations.ProtoReflect.Descriptor instead.
 func (*Annotations) Descriptor() ([]byte, []int) {
-	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{1}
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Annotations) GetPod() map[string]string {
@@ -177,7 +222,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -189,7 +234,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[2]
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -202,7 +247,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{2}
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Listener) GetUnmanaged() bool {
@@ -223,16 +268,18 @@ var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDe
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
-	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"\x9f\x02\n" +
+	"3internal/contract/xdswire/metadatapb/metadata.proto\x12\x10outrigger.xds.v1\"\xda\x01\n" +
 	"\x04Self\x12%\n" +
 	"\x0eempty_services\x18\x01 \x03(\tR\remptyServices\x12\x1f\n" +
 	"\vmixed_ports\x18\x02 \x03(\rR\n" +
-	"mixedPorts\x12:\n" +
-	"\x06labels\x18\x03 \x03(\v2\".outrigger.xds.v1.Self.LabelsEntryR\x06labels\x127\n" +
+	"mixedPorts\x120\n" +
+	"\x06labels\x18\x03 \x01(\v2\x18.outrigger.xds.v1.LabelsR\x06labels\x127\n" +
 	"\awritten\x18\x04 \x01(\v2\x1d.outrigger.xds.v1.AnnotationsR\awritten\x12\x1f\n" +
 	"\vhttp2_ports\x18\x05 \x03(\rR\n" +
-	"http2Ports\x1a9\n" +
-	"\vLabelsEntry\x12\x10\n" +
+	"http2Ports\"\x81\x01\n" +
+	"\x06Labels\x12<\n" +
+	"\x06values\x18\x01 \x03(\v2$.outrigger.xds.v1.Labels.ValuesEntryR\x06values\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
 	"\vAnnotations\x128\n" +
@@ -260,25 +307,27 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP() []by
 	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescData
 }
 
-var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_contract_xdswire_metadatapb_metadata_proto_goTypes = []any{
 	(*Self)(nil),        // 0: outrigger.xds.v1.Self
-	(*Annotations)(nil), // 1: outrigger.xds.v1.Annotations
-	(*Listener)(nil),    // 2: outrigger.xds.v1.Listener
-	nil,                 // 3: outrigger.xds.v1.Self.LabelsEntry
-	nil,                 // 4: outrigger.xds.v1.Annotations.PodEntry
-	nil,                 // 5: outrigger.xds.v1.Annotations.NamespaceEntry
+	(*Labels)(nil),      // 1: outrigger.xds.v1.Labels
+	(*Annotations)(nil), // 2: outrigger.xds.v1.Annotations
+	(*Listener)(nil),    // 3: outrigger.xds.v1.Listener
+	nil,                 // 4: outrigger.xds.v1.Labels.ValuesEntry
+	nil,                 // 5: outrigger.xds.v1.Annotations.PodEntry
+	nil,                 // 6: outrigger.xds.v1.Annotations.NamespaceEntry
 }
 var file_internal_contract_xdswire_metadatapb_metadata_proto_depIdxs = []int32{
-	3, // 0: outrigger.xds.v1.Self.labels:type_name -> outrigger.xds.v1.Self.LabelsEntry
-	1, // 1: outrigger.xds.v1.Self.written:type_name -> outrigger.xds.v1.Annotations
-	4, // 2: outrigger.xds.v1.Annotations.pod:type_name -> outrigger.xds.v1.Annotations.PodEntry
-	5, // 3: outrigger.xds.v1.Annotations.namespace:type_name -> outrigger.xds.v1.Annotations.NamespaceEntry
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	1, // 0: outrigger.xds.v1.Self.labels:type_name -> outrigger.xds.v1.Labels
+	2, // 1: outrigger.xds.v1.Self.written:type_name -> outrigger.xds.v1.Annotations
+	4, // 2: outrigger.xds.v1.Labels.values:type_name -> outrigger.xds.v1.Labels.ValuesEntry
+	5, // 3: outrigger.xds.v1.Annotations.pod:type_name -> outrigger.xds.v1.Annotations.PodEntry
+	6, // 4: outrigger.xds.v1.Annotations.namespace:type_name -> outrigger.xds.v1.Annotations.NamespaceEntry
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_internal_contract_xdswire_metadatapb_metadata_proto_init() }
@@ -292,7 +341,7 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc), len(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 )
 
@@ -66,18 +67,20 @@ func (d *document) watched(workloads []Workload) {
 func (d *document) plaintext(workloads []Workload, callerAt func(netip.Addr) string) {
 	calls := map[string]bool{}
 	for _, w := range workloads {
-		for _, caller := range w.callers() {
-			if caller.Identity != "" {
-				continue
-			}
-			name := cmp.Or(callerAt(caller.Address), "no known pod")
-			for _, call := range caller.Calls {
-				calls[fmt.Sprintf("%s (%s) calls %s on port %d", name, caller.Address, w.Name, call.Port)] = true
+		for _, seen := range w.Seen {
+			open := plaintextPorts(seen.Policy)
+			for _, caller := range seen.Callers {
+				for _, call := range caller.Calls {
+					if caller.Identity == "" && !open.Contains(call.Port) {
+						name := cmp.Or(callerAt(caller.Address), "no known pod")
+						calls[fmt.Sprintf("%s (%s) calls %s on port %d", name, caller.Address, w.Name, call.Port)] = true
+					}
+				}
 			}
 		}
 	}
 	if len(calls) == 0 {
-		d.comment("No caller used plaintext, so mtls: strict would break none.")
+		d.comment("No caller was seen that mtls: strict would break.")
 		return
 	}
 	d.comment("These call in plaintext, and would break under mtls: strict. The rules admit them by address,")
@@ -85,6 +88,15 @@ func (d *document) plaintext(workloads []Workload, callerAt func(netip.Addr) str
 	for _, call := range slices.Sorted(maps.Keys(calls)) {
 		d.comment("  %s", call)
 	}
+}
+
+func plaintextPorts(settings []api.Setting) (ports policy.Ports) {
+	for _, setting := range settings {
+		if setting.Name == "plaintext-ports" {
+			ports, _ = policy.ParsePorts(setting.Value) // a value in force is valid
+		}
+	}
+	return ports
 }
 
 func (w Workload) callers() (all []api.Caller) {
@@ -102,6 +114,9 @@ func (d *document) workload(w Workload) int {
 	d.comment("%s", w.Name)
 	notes := slices.Clone(w.Notes)
 	for _, caller := range callers {
+		if caller.Widened {
+			notes = append(notes, "Its caller "+caller.Name()+" made more kinds of call than a sidecar remembers, so the rules for it are wider than what it did.")
+		}
 		if !canBeNamed(caller) && len(caller.Calls) > 0 {
 			notes = append(notes, fmt.Sprintf(`Its caller %s is left out: it is no ServiceAccount, so only from: ["*"] would admit it.`, caller.Identity))
 		}
