@@ -43,7 +43,7 @@ type Config struct {
 	Subsetting Subsetting
 	// Window is the least number of backends that a caller uses.
 	Window int
-	// HandBack lets a busy backend return a first attempt.
+	// HandBack lets a busy backend return a request.
 	HandBack bool
 
 	Ring Ring

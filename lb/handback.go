@@ -38,7 +38,7 @@ const (
 	roundTripMemory  = 16
 )
 
-// handBack decides whether, and above what load, a receiver may return a first attempt.
+// handBack decides whether, and above what load, a receiver may return a request.
 type handBack struct {
 	on bool
 	// extraMargin is the distance from firstMargin.

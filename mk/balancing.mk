@@ -9,15 +9,12 @@ LIGHT := --workers 4 --load 20% --warmup 5s
 
 bench-balancing: build ## Check and print the simulated figures of docs/balancing.md (15 min)
 	go test ./internal/ctl/sim -count 1 -timeout 2h -reference -v
-	$(SIMULATE) --compare hand-back=off --compare subsetting=rounds --compare subsetting=rendezvous
-	$(SIMULATE) --compare hand-back=off --workers 4 --load 90% --warmup 15s --duration 10s
-	$(SIMULATE) --compare hand-back=off --workers 4 --slow 20 --warmup 15s --duration 10s
+	$(SIMULATE) --compare subsetting=rounds --compare subsetting=rendezvous
+	$(SIMULATE) --workers 4 --load 90% --warmup 15s --duration 10s
+	$(SIMULATE) --workers 4 --slow 20 --warmup 15s --duration 10s
 	for dead in '--duration 240s' '--dead 50 --duration 60s'; do \
 		$(SIMULATE) $(LIGHT) $$dead --compare subsetting=rounds --compare subsetting=rendezvous \
 			--baselines finagle,rocksteadier,random || exit; \
-	done
-	for fleet in 2 10 50 2000 '400 --busy-caller 10'; do \
-		$(SIMULATE) $(LIGHT) --duration 120s --baselines finagle --callers $$fleet || exit; \
 	done
 
 regret: build ## Compare the default policy with random choice in 1,000 simulated scenarios (2 min; SEED=first)
