@@ -40,9 +40,10 @@ func (p *Pool) watchBacklog(socket *loop.Socket) {
 func (s *Set) checkBacklog(address netip.AddrPort, b *backlog) {
 	switch {
 	case transparency.Unaccepted(b.watched.socket, b.watched.caller, address):
+		// Connections in steady use stay. To replace them would lengthen the queue of a server that is only slow to accept.
 		for _, p := range s.pools {
 			if p.key.Kind == Application && p.key.Address.Port() == address.Port() {
-				p.closeIdleSince(s.loop.Now())
+				p.closeIdleSince(s.loop.Now().Add(-acceptWait))
 			}
 		}
 	case b.watched == b.latest:
