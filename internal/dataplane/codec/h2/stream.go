@@ -156,6 +156,7 @@ func (s *Stream) receiveData(data []byte, frameBytes int, end bool) {
 		}
 		if end {
 			s.receiving = endReceived
+			s.updateSurplus()
 		}
 		s.considerCredit()
 		if s.handler != nil && (end || len(data) > 0) {
@@ -182,6 +183,7 @@ func (s *Stream) receiveTrailers(fields []message.Field, err error, end bool) {
 		s.streamError(codeProtocol, errLength)
 	default:
 		s.receiving = endReceived
+		s.updateSurplus()
 		if s.handler != nil {
 			s.handler.OnTrailers(fields)
 		}

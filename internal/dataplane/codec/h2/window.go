@@ -63,7 +63,14 @@ func (s *Stream) useCredit(frameBytes int) {
 	}
 }
 
-func (s *Stream) updateSurplus() { s.conn.loop.SetSurplus(&s.flow, max(0, s.credit-s.window())) }
+// updateSurplus counts the credit beyond the window, unless the peer has ended its message and cannot use it.
+func (s *Stream) updateSurplus() {
+	surplus := 0
+	if s.receiving != endReceived {
+		surplus = max(0, s.credit-s.window())
+	}
+	s.conn.loop.SetSurplus(&s.flow, surplus)
+}
 
 func (s *Stream) wantsCredit() bool {
 	window := s.window()

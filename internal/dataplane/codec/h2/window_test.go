@@ -107,3 +107,31 @@ func TestAWindowShrinksUnderPressureAndGrowsAgain(t *testing.T) {
 	looptest.Do(t, l, func() { l.Buffers.Charge(-budget * 7 / 8) })
 	u.awaitCredit(l, "the window is wide again", 64<<10, isWide)
 }
+
+func TestTheCreditOfAStreamThatHasEndedIsNoSurplus(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*Stream){
+		"DATA":     func(s *Stream) { s.SendData(nil, true) },
+		"trailers": func(s *Stream) { s.SendTrailers([]message.Field{{Name: "sum", Value: "0"}}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := looptest.Start(t)
+			u := startUpload(t, l, Standard)
+			u.awaitCredit(l, "the window is wide", 64<<10, isWide)
+			await(t, l, "the idle stream has a surplus", func() bool { return l.SurplusFraction() > 0 })
+			looptest.Do(t, l, func() { end(u.sender) })
+			await(t, l, "the surplus is gone", func() bool { return l.SurplusFraction() == 0 })
+		})
+	}
+}
+
+func await(t *testing.T, l *loop.Loop, what string, holds func() bool) {
+	t.Helper()
+	for deadline, held := time.Now().Add(30*time.Second), false; !held; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+		looptest.Do(t, l, func() { held = holds() })
+	}
+}
