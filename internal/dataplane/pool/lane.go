@@ -64,14 +64,20 @@ func (l *Lease) takeOverLink() {
 // choose returns the connection for a lease, which has the given number of others waiting ahead of it in its lane.
 // If it returns nil, it has seen to it that a dial or a ping is under way.
 func (p *Pool) choose(l *Lease, ahead int) *sharedConn {
+	var c *sharedConn
 	switch {
 	case l.mustShare:
-		return p.chooseLeastBusy(l, func(*sharedConn) bool { return true })
+		return p.chooseLeastBusy(l, inAnyLane)
 	case l.lane == streamLane:
-		return p.chooseForStream(l, ahead)
+		c = p.chooseForStream(l, ahead)
 	default:
-		return p.chooseForRequest(l)
+		c = p.chooseForRequest(l)
 	}
+	if c == nil && p.dialsStuck {
+		// The dial goes on without the lease, and shows when links can be made again.
+		return p.chooseLeastBusy(l, inAnyLane)
+	}
+	return c
 }
 
 func (p *Pool) chooseForRequest(l *Lease) *sharedConn {
@@ -117,6 +123,8 @@ func (p *Pool) chooseForStream(l *Lease, ahead int) *sharedConn {
 	}
 	return nil
 }
+
+func inAnyLane(*sharedConn) bool { return true }
 
 func inStreamLane(c *sharedConn) bool { return c.lane == streamLane }
 

@@ -83,6 +83,8 @@ type Pool struct {
 	servePending bool
 	dials        []*sharedDial
 	lastDial     time.Time
+	// dialsStuck is set from when a lease has waited for a link in vain, although another works, until a dial succeeds.
+	dialsStuck bool
 	// peerRoom says whether the peer's sidecar takes more links. NoRoom is believed until crowdedUntil.
 	peerRoom     h2.Room
 	crowdedUntil time.Time

@@ -100,6 +100,7 @@ func (d *sharedDial) succeed(c *sharedConn) {
 		return
 	}
 	d.end()
+	p.dialsStuck = false
 	surplus := c.lane == streamLane && p.peerRoom != h2.HasRoom && p.hasUsableIn(streamLane) && len(p.waiting[requestLane]) == 0
 	c.lastUsed = p.set.loop.Now()
 	p.shared = append(p.shared, c)
@@ -120,7 +121,7 @@ func (d *sharedDial) fail(why failure.Failure) {
 	switch {
 	case p.hasUsable():
 		p.shareWhatThereIs()
-	case why.Stalled:
+	case why.Stalled && !p.waitsEndWithDial():
 		p.serveWaiting() // each lease has its own time limit, and those that came late wait for the next dial
 	default:
 		p.refuseWaiting(why)

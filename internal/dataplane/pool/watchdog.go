@@ -135,8 +135,15 @@ func (p *Pool) closeIfHopeless(c *sharedConn, silence time.Duration) {
 	}
 }
 
+// waitsEndWithDial reports whether only a dial's own timeout ends the wait for it. The watchdog does not see
+// a private pool, and leaves an address outside the mesh as much time as the kernel would.
+func (p *Pool) waitsEndWithDial() bool { return p.private || p.key.Kind == Passthrough }
+
 // replaceStuckDials only ends them. Whatever still needs a connection starts the next.
 func (p *Pool) replaceStuckDials(now time.Time) {
+	if p.waitsEndWithDial() && p.hasWaiting() {
+		return
+	}
 	for _, d := range slices.Clone(p.dials) {
 		if d.socket != nil && now.Sub(d.started) > redialAfter && d.socket.Unanswered() {
 			d.abandon()
@@ -172,10 +179,11 @@ func (l *Lease) watch(now time.Time) {
 func (l *Lease) watchWait(now time.Time) {
 	p := l.pool
 	// A dial for one lease alone has its own time limit, and so has the wait for the sidecar's first certificate.
-	hasOwnLimit := l.socket != nil || p.key.Kind == Passthrough || len(p.dials) > 0 && p.dials[0].poll.Pending()
+	hasOwnLimit := l.socket != nil || p.waitsEndWithDial() || len(p.dials) > 0 && p.dials[0].poll.Pending()
 	switch {
 	case p.key.Kind == Meshed && !l.mustShare && p.hasUsable():
 		l.mustShare = true
+		p.dialsStuck = p.dialsStuck || len(p.dials) > 0
 	case l.need.CanFailOver || !hasOwnLimit && now.Sub(l.acquired) > dialTimeout:
 		p.stall()
 		p.stopWaiting(l)
