@@ -51,6 +51,8 @@ func (l *Loop) Dial(address netip.AddrPort, timeout time.Duration, done func(err
 type Source struct {
 	Address  netip.Addr
 	HopLimit int
+	// SparePort makes a probe leave from a port that the kernel gives to no other socket.
+	SparePort bool
 }
 
 // DialOwn is Dial for one of this host's own addresses.
@@ -65,8 +67,12 @@ func (l *Loop) DialOwn(from Source, address netip.AddrPort, timeout time.Duratio
 // Probe finds out whether an address accepts connections. It holds back the handshake's last packet and sends
 // a reset in its place, so the server's application sees no connection. Unless Probe fails, done is called later.
 func (l *Loop) Probe(from Source, address netip.AddrPort, timeout time.Duration, done func(error)) error {
+	dial := l.dial
+	if from.SparePort {
+		dial = l.dialFromSparePort
+	}
 	var s *Socket
-	s, err := l.dial(dialing{from: from, to: address, probe: true, timeout: timeout, done: func(err error) {
+	s, err := dial(dialing{from: from, to: address, probe: true, timeout: timeout, done: func(err error) {
 		s.Reset()
 		done(err)
 	}})

@@ -113,12 +113,29 @@ func (l *Loop) dialFromFreePort(d dialing) (*Socket, error) {
 	for range tries {
 		d.port = use.nextPort(d.to.Port())
 		s, err := l.dial(d)
-		if !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EADDRINUSE) {
+		if !isPortTaken(err) {
 			return s, err
 		}
 	}
 	d.port = 0
 	return l.dial(d)
+}
+
+// dialFromSparePort fails rather than leave the choice to the kernel.
+func (l *Loop) dialFromSparePort(d dialing) (s *Socket, err error) {
+	use := pathUse{turn: rand.IntN(sparePortCount)}
+	for range lastResortPortTries {
+		d.port = use.nextPort(d.to.Port())
+		s, err = l.dial(d)
+		if !isPortTaken(err) {
+			break
+		}
+	}
+	return s, err
+}
+
+func isPortTaken(err error) bool {
+	return errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EADDRINUSE)
 }
 
 // LocalPort returns false once the socket is closed.

@@ -32,7 +32,7 @@ func (s *gateDestinations) Target(address netip.AddrPort) (transparency.Target, 
 	}
 	return transparency.Target{
 		Described: d.Config != nil, Name: d.Name(), Service: d.Owned() && d.Config.Kind == mesh.Service,
-		Backends: d.Backends(), Exempt: d.AnswersWithoutBackends(),
+		Backends: d.Backends(), Exempt: d.AnswersWithoutBackends(), Outside: d.Config != nil && !d.Owned() && !d.MayGainOwner(),
 	}, true
 }
 

@@ -39,6 +39,8 @@ type Target struct {
 	Backends []netip.AddrPort
 	// Exempt is set if the sidecar may have an answer to a request even when no backend does.
 	Exempt bool
+	// Outside is set if the address is known to be no part of the mesh, so that its connections are passed through.
+	Outside bool
 }
 
 // Gate has the kernel refuse the application's connections to destinations that are down. Otherwise the redirect

@@ -39,6 +39,8 @@ type suspect struct {
 	address netip.AddrPort
 	name    string
 	state   suspectState
+	// source is what its probes leave from.
+	source loop.Source
 	// since is when the state began, and cause why it is down.
 	since time.Time
 	cause string
@@ -87,6 +89,10 @@ func (s *suspect) release() {
 func (g *Gate) backendsToProbe(s *suspect) ([]netip.AddrPort, bool) {
 	target, known := g.destinations.Target(s.address)
 	s.name = target.Name
+	// An unanswered probe stays in conntrack for two minutes. If the application got its port, conntrack would take
+	// the application's SYN for a repeat, and skip the redirect. That matters little for what is passed through
+	// anyway, and a firewall on the way there may drop the spare ports, which would keep it refused.
+	s.source = loop.Source{SparePort: !target.Outside}
 	return target.Backends, known && !target.Exempt && len(target.Backends) <= maxProbed && (!target.Service || !g.stale())
 }
 
@@ -152,7 +158,7 @@ func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func()) {
 				allDown()
 			}
 		}
-		if err := g.loop.Probe(loop.Source{}, backend, probeTimeout, done); err != nil {
+		if err := g.loop.Probe(s.source, backend, probeTimeout, done); err != nil {
 			done(err)
 		}
 	}
