@@ -24,12 +24,17 @@ func Unaccepted(socket *loop.Socket, caller netip.Addr, own netip.AddrPort) bool
 	if err != nil || len(replies) == 0 || len(replies[0]) < inodeOffset+4 {
 		return false
 	}
-	// A socket gets its inode from accept.
-	return binary.NativeEndian.Uint32(replies[0][inodeOffset:]) == 0
+	// A socket gets its inode from accept. It loses it again when the application closes it, but is then in another state.
+	state := replies[0][stateOffset]
+	mayBeQueued := state == unix.BPF_TCP_ESTABLISHED || state == unix.BPF_TCP_SYN_RECV || state == unix.BPF_TCP_CLOSE_WAIT
+	return mayBeQueued && binary.NativeEndian.Uint32(replies[0][inodeOffset:]) == 0
 }
 
-// inodeOffset is that of idiag_inode in struct inet_diag_msg; see sock_diag(7).
-const inodeOffset = 68
+// The offsets of idiag_state and idiag_inode in struct inet_diag_msg; see sock_diag(7).
+const (
+	stateOffset = 1
+	inodeOffset = 68
+)
 
 // socketQuery is a struct inet_diag_req_v2 that names one TCP socket.
 type socketQuery struct{ own, peer netip.AddrPort }
