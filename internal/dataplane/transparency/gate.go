@@ -64,6 +64,8 @@ type Gate struct {
 	caughtUpAt time.Time
 	// suspects holds the destinations that the request path has reported.
 	suspects map[netip.AddrPort]*suspect
+	// openProbes counts the probes of suspects that have not ended.
+	openProbes int
 	// refused holds the destinations that the kernel has been told to refuse.
 	refused map[netip.AddrPort]struct{}
 
@@ -116,7 +118,7 @@ func (g *Gate) SetConnected(connected bool) {
 // Changed says that the control plane has sent news of an address.
 func (g *Gate) Changed(address netip.AddrPort) {
 	if s := g.suspects[address]; s != nil && s.state == down {
-		g.probeForRecovery(s)
+		g.probeForRecovery(s, g.roomForProbes())
 	}
 	g.review(address)
 }

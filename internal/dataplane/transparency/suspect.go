@@ -17,6 +17,10 @@ const (
 	maxSuspects = 128
 	// maxProbed is the most endpoints that a Service may have and still be probed. Every caller probes each of them.
 	maxProbed = 16
+	// probesPerRound is shared by the suspects, and leaves each at least one. Four rounds' probes can be open at once.
+	probesPerRound = maxSuspects
+	// maxOpenProbes stops all probes but the rounds', which a destination needs in order to recover.
+	maxOpenProbes = 512
 	// probeTimeout lets the kernel send a lost SYN twice more.
 	probeTimeout = 3500 * time.Millisecond
 	// verdictWait is the longest that the report of a failure waits for the probe.
@@ -41,6 +45,8 @@ type suspect struct {
 	state   suspectState
 	// source is what its probes leave from.
 	source loop.Source
+	// turn is the index of the backend with which the next round begins.
+	turn int
 	// since is when the state began, and cause why it is down.
 	since time.Time
 	cause string
@@ -100,16 +106,22 @@ func (g *Gate) backendsToProbe(s *suspect) ([]netip.AddrPort, bool) {
 func (g *Gate) check(s *suspect) {
 	backends, refusable := g.backendsToProbe(s)
 	switch {
-	case !refusable:
+	case !refusable, len(backends) > g.roomForProbes():
 		g.markUp(s)
 	case len(backends) == 0:
 		g.markDown(s, noEndpoints)
 	default:
 		g.probeAll(s, backends[:1], func() {
+			if len(backends[1:]) > g.roomForProbes() {
+				g.markUp(s)
+				return
+			}
 			g.probeAll(s, backends[1:], func() { g.markDown(s, s.cause) })
 		})
 	}
 }
+
+func (g *Gate) roomForProbes() int { return max(0, maxOpenProbes-g.openProbes) }
 
 // revisit is a suspect's part of a round.
 func (g *Gate) revisit(s *suspect) {
@@ -118,13 +130,14 @@ func (g *Gate) revisit(s *suspect) {
 		g.forget(s)
 	case down:
 		g.destinations.Keep(s.address)
-		g.probeForRecovery(s)
+		g.probeForRecovery(s, probesPerRound/len(g.suspects))
 	case checking:
 	}
 }
 
-// probeForRecovery does not wait for the last round's probes, which a silent backend keeps open for longer than a round.
-func (g *Gate) probeForRecovery(s *suspect) {
+// probeForRecovery probes at most limit backends. It does not wait for the last round's probes, which a silent
+// backend keeps open for longer than a round.
+func (g *Gate) probeForRecovery(s *suspect, limit int) {
 	backends, refusable := g.backendsToProbe(s)
 	switch {
 	case !refusable:
@@ -132,8 +145,18 @@ func (g *Gate) probeForRecovery(s *suspect) {
 	case len(backends) == 0:
 		s.cause = noEndpoints
 	default:
-		g.probeAll(s, backends, func() {})
+		g.probeAll(s, s.takeTurn(backends, limit), func() {})
 	}
+}
+
+// takeTurn returns at most limit backends, beginning where its last call ended.
+func (s *suspect) takeTurn(backends []netip.AddrPort, limit int) []netip.AddrPort {
+	taken := make([]netip.AddrPort, min(limit, len(backends)))
+	for i := range taken {
+		taken[i] = backends[(s.turn+i)%len(backends)]
+	}
+	s.turn = (s.turn + len(taken)) % len(backends)
+	return taken
 }
 
 // probeAll marks s as up as soon as one of backends answers. If none does, it calls allDown.
@@ -144,7 +167,9 @@ func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func()) {
 	}
 	pending := len(backends)
 	for _, backend := range backends {
+		g.openProbes++
 		done := func(err error) {
+			g.openProbes--
 			if g.suspects[s.address] != s || s.state == up {
 				return
 			}
