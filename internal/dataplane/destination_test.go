@@ -44,6 +44,38 @@ func TestAnUnknownAddressIsPassedThroughUntilItTurnsOutToBeMeshed(t *testing.T) 
 	r.app.accept().expect("\x16\x03") // a ClientHello
 }
 
+func TestAStrictPodsPlaintextStreamIsResetWhenItsServiceGainsAMeshedEndpoint(t *testing.T) {
+	t.Parallel()
+	r := &rig{TB: t, app: newApp(t), entry: newSidecar(t, pkitest.NewRoot(t), callerIdentity, 0)}
+	r.apps, r.sidecars = []*app{r.app}, []*sidecar{r.entry}
+	r.entry.destination = &mesh.Destination{Address: r.app.address, Kind: mesh.Unowned}
+	r.front = must(r.entry.ListenWithoutCapture(report.Outbound, r.app.address))
+	r.entry.start(t, &mesh.Self{
+		ClusterRanges:  []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
+		PodAnnotations: policy.Annotations{policy.Prefix + "mtls": "strict"},
+	})
+	t.Cleanup(r.hangUp)
+	describe := func(identity string) {
+		cluster := &mesh.Cluster{Name: "db", Endpoints: []mesh.Endpoint{
+			{Backend: lb.Backend{ID: "pod", Address: r.app.address}, UID: "pod", Identity: identity},
+		}}
+		r.entry.SetDestination(&mesh.Destination{
+			Address: r.app.address, Kind: mesh.Service, Name: cluster.Name,
+			Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: cluster, Weight: 1}}}}}}},
+		})
+		must(r.entry.State(context.Background())) // which waits for the change
+	}
+	client := r.dial()
+	client.send("\x00one")
+	server := r.app.accept()
+	server.expect("\x00one")
+	describe("")
+	client.send("two")
+	server.expect("two")
+	describe(receiverIdentity)
+	client.expectEnd()
+}
+
 func TestAStrictPodRefusesAnUnknownAddress(t *testing.T) {
 	t.Parallel()
 	r := newUnknownRig(t, "strict")

@@ -26,6 +26,8 @@ type conn struct {
 
 	// passthrough is set for a connection that is passed through, to the name under which it is reported.
 	passthrough string
+	// wasPassedThrough is set if the connection had an exchange before its address got an owner.
+	wasPassedThrough bool
 	// ownPool holds the backend connection of an HTTP/1 connection that is passed through.
 	ownPool *pool.Pool
 	// refusal, if set, is the answer to every request.
@@ -57,8 +59,13 @@ func (c *conn) start(handling report.Handling) {
 // endPassthrough routes the connection's later requests, now that its address has an owner. What has begun,
 // which for TCP is everything, goes on in plaintext.
 func (c *conn) endPassthrough() {
-	c.passthrough = ""
+	c.passthrough, c.wasPassedThrough = "", c.used
 	c.releaseOwnPool()
+}
+
+// goesRoundMesh reports whether what the application sends next is passed through.
+func (c *conn) goesRoundMesh() bool {
+	return c.passthrough != "" || c.wasPassedThrough && !c.SpeaksHTTP()
 }
 
 func (c *conn) releaseOwnPool() {

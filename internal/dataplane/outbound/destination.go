@@ -54,7 +54,7 @@ func (d *destination) update(config *mesh.Destination) {
 	refusesPlaintext := d.server.pod.Receiving.EnforcesStrict() && d.Meshed()
 	for c := range d.conns {
 		switch {
-		case c.passthrough != "" && refusesPlaintext:
+		case refusesPlaintext && c.goesRoundMesh():
 			c.Socket.Fail(errTurnedOutMeshed)
 		case c.passthrough != "" && d.Owned():
 			c.endPassthrough()
