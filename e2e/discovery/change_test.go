@@ -37,6 +37,7 @@ func TestAScaleToZeroIsA503ThatSaysSo(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.service(selectWeb)
+	f.caller.AwaitBackends(serviceIP+":80", f.web...)
 	f.awaitAnswers(serviceURL, f.web...)
 	// A new connection would be refused, so keep one open.
 	call := f.caller.HTTP1Caller(serviceURL)
@@ -50,6 +51,14 @@ func TestAScaleToZeroIsA503ThatSaysSo(t *testing.T) {
 	}
 	f.web[1].Publish(true)
 	f.caller.AwaitBackends(serviceIP+":80", f.web[1])
+	// The sidecar can know of the backend before it has lifted the refusal.
+	harness.Eventually(t, func() error {
+		conn, err := f.caller.DialContext(t.Context(), "tcp", serviceIP+":80")
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
 	f.awaitAnswers(serviceURL, f.web[1])
 }
 
