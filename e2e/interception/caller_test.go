@@ -320,3 +320,25 @@ func TestRemovingTheRedirectsNeverMakesACallerLoopback(t *testing.T) {
 		t.Errorf("the second removal left\n%s", rules)
 	}
 }
+
+func TestTheSidecarNoticesWhenTheRulesForCallersGoAndReturn(t *testing.T) {
+	t.Parallel()
+	l := harness.New(t)
+	pods := l.PodsOf(harness.PodSpec{Name: "app"}, harness.PodSpec{Name: "caller"})
+	app, caller := pods[0], pods[1]
+	app.ServeTCP(25, tellCaller)
+	awaitAppearsAs := func(want netip.Addr) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if got := appearsAs(t, caller, app.Addr(25)); got != want {
+				return fmt.Errorf("the caller appears as %s, want %s", got, want)
+			}
+			return nil
+		})
+	}
+	awaitAppearsAs(caller.IP())
+	app.Exec("iptables", "-t", "nat", "-F", "OUTRIGGER_CALLERS")
+	awaitAppearsAs(app.IP())
+	app.RunInit()
+	awaitAppearsAs(caller.IP())
+}

@@ -24,6 +24,9 @@ func (p *Proxy) apply(change func()) {
 	})
 }
 
+// Called has a value if the application has been called since the last was taken.
+func (p *Proxy) Called() <-chan struct{} { return p.inbound.Called() }
+
 // SetTransparency says which of the rules that hide the sidecar may be relied on.
 func (p *Proxy) SetTransparency(rules report.Transparency) {
 	p.apply(func() {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/transparency"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
@@ -177,10 +178,7 @@ func (s *sidecar) serve(signalled context.Context) error {
 	if path := s.config.annotationsFile; path != "" {
 		group.Go(func() error { s.sink.followAnnotations(ctx, path, s.log); return nil })
 	}
-	group.Go(func() error {
-		s.redirects.await(ctx, s.log, func() { s.proxy.SetTransparency(transparency.Detect(ctx, s.config.socketMark)) })
-		return nil
-	})
+	group.Go(func() error { s.followRules(ctx); return nil })
 	group.Go(func() error { s.memory.run(ctx); return nil })
 	group.Go(func() error { serveDrain(ctx, ports.drain, s.proxy.Drain, s.log); return nil })
 	scrape := telemetry.Handler(s.observer.Recorder, s.sample)
@@ -199,4 +197,17 @@ func (s *sidecar) serve(signalled context.Context) error {
 	}
 	s.log.Info("stopped")
 	return nil
+}
+
+// followRules tells the data path which of the pod's rules work, until ctx ends.
+func (s *sidecar) followRules(ctx context.Context) {
+	var rules report.Transparency
+	s.redirects.await(ctx, s.log, func() {
+		rules = transparency.Detect(ctx, s.config.socketMark)
+		s.proxy.SetTransparency(rules)
+	})
+	transparency.Retest(ctx, s.config.socketMark, rules, s.proxy.Called(), func(now report.Transparency) {
+		s.log.Warn("the rules for callers' addresses have changed", zap.Stringer("working", now.CallerAddress))
+		s.proxy.SetTransparency(now)
+	})
 }

@@ -35,6 +35,9 @@ type Server struct {
 	// instance tells this run of the sidecar from an earlier one.
 	instance uint32
 
+	// called holds a value once a call has gone to the application.
+	called chan struct{}
+
 	loadCounters loop.FreeList[loadCounter]
 }
 
@@ -44,7 +47,7 @@ func New(state *pod.State, exchanges *exchange.Factory, pools *pool.Set, tls han
 	pools.WatchLinks(peers.countLinks)
 	s := &Server{
 		loop: exchanges.Loop, observer: exchanges.Observer, pod: state, exchanges: exchanges, pools: pools, tls: tls,
-		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: peers,
+		conns: map[*conn]struct{}{}, instance: exchanges.Random.Uint32(), peers: peers, called: make(chan struct{}, 1),
 	}
 	pools.OnApplicationGoAway = s.passOnGoAway
 	return s
@@ -70,6 +73,16 @@ func (s *Server) Accept(socket *loop.Socket, peer, dialed netip.AddrPort) {
 // AcceptOwn serves the link over which the pod calls itself.
 func (s *Server) AcceptOwn(socket *loop.Socket, key pool.Key) {
 	s.newConn(socket, netip.AddrPortFrom(key.Address.Addr(), 0), key.Address).serveLink(key.Identity)
+}
+
+// Called has a value if the application has been called since the last was taken. Any goroutine may use it.
+func (s *Server) Called() <-chan struct{} { return s.called }
+
+func (s *Server) noteCall() {
+	select {
+	case s.called <- struct{}{}:
+	default:
+	}
 }
 
 // Conns walks the open connections.

@@ -48,6 +48,7 @@ func (l *local) forward(x *exchange.Exchange, onFirstByte func()) {
 
 // Next implements exchange.Upstream.
 func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
+	l.server.noteCall()
 	var hop exchange.Hop
 	head := x.Head()
 	switch {
