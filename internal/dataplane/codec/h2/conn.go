@@ -252,6 +252,9 @@ func (c *Conn) end(why failure.Failure) {
 		c.owner.Closed(why)
 	}
 	for _, s := range c.streams {
+		if s.held != nil {
+			continue // it needs nothing more from the connection, and fails once its bytes have been passed on
+		}
 		why.Progress = s.progress()
 		if why.Progress == failure.Sent && s.id > 1 && why.Reason == failure.BackendReset {
 			why.Progress = failure.SentOnReused
