@@ -48,7 +48,9 @@ type attempt struct {
 	// stream says that the caller declared it long-lived, and pinned that it had no choice of backend.
 	stream, pinned bool
 	// first says that it is its request's first attempt.
-	first   bool
+	first bool
+	// raced says that another attempt of its request was in flight at the same time.
+	raced   bool
 	latency time.Duration
 	load    int
 	next    *attempt
@@ -85,6 +87,9 @@ func (b *Balancer) Pick(now time.Time, r Request) (Pick, bool) {
 			return Pick{}, false
 		}
 		if other := b.secondOpinion(pick.member, &r); other != nil {
+			pick.member, compared = other, false
+		}
+		if other := b.spill(pick.member, &r); other != nil {
 			pick.member, compared = other, false
 		}
 		pick.LastResort = !pick.member.reachable()

@@ -70,10 +70,12 @@ type Balancer struct {
 	zones    zoneRecord
 	handBack handBack
 	// lastIdle is the member that last reported less than the usual load, while hand-back pays.
-	lastIdle     *member
-	queueEffect  queueEffect
-	overload     overload
-	congestion   congestion
+	lastIdle    *member
+	queueEffect queueEffect
+	overload    overload
+	congestion  congestion
+	// spillUntil is spillTrust after a member last had a backlog.
+	spillUntil   time.Duration
 	retries      retryBudget
 	freeAttempts *attempt
 }

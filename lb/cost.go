@@ -48,6 +48,8 @@ const (
 
 	// reportLatencies is how many typical latencies a reported queue takes to fade.
 	reportLatencies = 3
+	// leastQueueSlope is the slope of a queueEffect above which backends are taken to queue.
+	leastQueueSlope = 0.1
 )
 
 // average is the mean of all samples until there are more than memory, then a moving one.
@@ -108,6 +110,9 @@ func (q *queueEffect) remove(deviation float64, ahead int) float64 {
 	}
 	return deviation - excess*max(0, min(1, q.covariance.mean/q.variance.mean))
 }
+
+// matters reports whether requests wait for the work that is ahead of them.
+func (q *queueEffect) matters() bool { return q.covariance.mean > leastQueueSlope*q.variance.mean }
 
 // record is a member's recent replies.
 type record struct {

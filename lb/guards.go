@@ -10,6 +10,8 @@ const (
 
 	firstBackoff = 100 * time.Millisecond
 	maxBackoff   = 10 * time.Second
+	// A request that has waited refusalMargin times as long as the last refusal took has been accepted.
+	refusalMargin = 4
 
 	// drainingTrust is how long a backend counts as draining after it has said so. Discovery normally
 	// confirms it well before.
@@ -26,6 +28,8 @@ type guardState struct {
 	backoffUntil time.Duration
 	// refused says that the last of them was quick, so that another try costs a request little.
 	refused bool
+	// refusedIn is how long it took.
+	refusedIn time.Duration
 
 	streak       streak
 	outcomes     tally
@@ -117,7 +121,14 @@ func (b *Balancer) review(m *member) {
 
 // onTrial reports whether a member on probation already has its one request.
 func (b *Balancer) onTrial(m *member) bool {
-	return m.state == StateProbation && m.waiting > 0 && b.now-m.pickedAt < probationPatience && !b.overload.on
+	return m.state == StateProbation && m.waiting > 0 && b.now-m.pickedAt < probationPatience && !b.overload.on && !b.acceptsAgain(m)
+}
+
+// acceptsAgain reports whether a member that refused connections has kept its trial request for longer
+// than a refusal takes. While the others are busy, that is proof enough, and its reply is not waited for.
+func (b *Balancer) acceptsAgain(m *member) bool {
+	g := &m.guards
+	return b.congestion.busy && g.refused && g.trialsLeft == 0 && b.now-m.pickedAt > refusalMargin*g.refusedIn
 }
 
 // backOff takes a member that could not be reached out of use, for twice as long each time.
@@ -130,6 +141,7 @@ func (b *Balancer) backOff(m *member, a *attempt) {
 	v.backoffUntil = b.now + wait/2 + time.Duration(b.random.Int64N(int64(wait/2)))
 	v.backoffs++
 	v.excludedAt, v.excludedRound, v.refused = b.now, b.rounds, b.now-a.job.begunAt < firstBackoff
+	v.refusedIn = b.now - a.job.begunAt
 	v.firstCounted = m.requests + 1
 	b.review(m)
 }

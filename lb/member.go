@@ -51,6 +51,7 @@ type member struct {
 	servedSlot int
 	// abandonedAt is when a request to it was last given up, if none has succeeded since.
 	abandonedAt time.Duration
+	backlog     backlog
 	// combines says that it reports work and streams as one number.
 	combines bool
 

@@ -43,6 +43,8 @@ func (b *Balancer) noteEnding(m *member, a *attempt, outcome Outcome) {
 	o := &b.overload
 	switch {
 	case a.job.declared:
+	case a.raced && outcome == Cancelled:
+		// The loser of a hedge was not given up for its wait.
 	case outcome == TimedOut, outcome == Cancelled && !a.job.replied:
 		o.abandoned += (1 - o.abandoned) / recentEndings
 		o.patience.add(float64(b.now-a.job.begunAt), recentReplies)
@@ -51,9 +53,10 @@ func (b *Balancer) noteEnding(m *member, a *attempt, outcome Outcome) {
 		}
 		o.lastMember, o.lastUntil = m.idHash, b.now+time.Duration(o.patience.mean)
 		m.abandonedAt = b.now
+		b.extendBacklog(m, a)
 	case outcome == Success:
 		o.abandoned -= o.abandoned / recentEndings
-		m.abandonedAt = longAgo
+		m.abandonedAt, m.backlog.requests = longAgo, 0
 		if a.job.replied && o.patience.samples > 0 {
 			o.waitPerLoad.add(float64(a.latency)/float64(1+a.ahead), loadMemory)
 		}
@@ -100,8 +103,13 @@ func (b *Balancer) timingOut(m *member) bool {
 func (b *Balancer) late(m *member) bool { return b.timingOut(m) || b.excessErrors(m) > 0 }
 
 func (b *Balancer) answersInTime(m *member) bool {
+	return !b.late(m) && b.queueIsShort(m)
+}
+
+// queueIsShort reports whether the work that is known to be at a member leaves time for another request.
+func (b *Balancer) queueIsShort(m *member) bool {
 	o, ahead := &b.overload, b.ahead(m)
-	return !b.late(m) && (ahead == 0 || o.waitPerLoad.mean*float64(1+ahead) < safeWait*o.patience.mean)
+	return ahead == 0 || o.waitPerLoad.mean*float64(1+ahead) < safeWait*o.patience.mean
 }
 
 // triage chooses between two members in overload, unless both can answer in time; then it returns nil.

@@ -26,9 +26,21 @@ func (b *Balancer) PickSpare(now time.Time, r Request) (Pick, bool) {
 			r.Only = m.ID
 			pick, ok := b.Pick(now, r)
 			pick.LastResort = false
+			if ok {
+				markRace(pick, r.Tried)
+			}
 			return pick, ok
 		}
 		r.Tried = append(r.Tried, Pick{member: m})
 	}
 	return Pick{}, false
+}
+
+// markRace marks a new attempt, and the earlier ones that are still in flight, as racing each other.
+func markRace(pick Pick, earlier []Pick) {
+	for i := range earlier {
+		if other := &earlier[i]; other.inFlight() {
+			other.attempt.raced, pick.attempt.raced = true, true
+		}
+	}
 }

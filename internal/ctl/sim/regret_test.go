@@ -76,3 +76,26 @@ func TestDrawnScenariosAreValidAndHaveEveryTrouble(t *testing.T) {
 		}
 	}
 }
+
+// In each of these the guards keep requests from one of two busy backends, and the other cannot carry them all.
+func TestGuardsDoNotSwampTheOtherOfTwoBackends(t *testing.T) {
+	call, _ := policy.ResolveCall()
+	t.Parallel()
+	for name, number := range map[string]uint64{
+		"chance timeouts":          100772,
+		"errors, with long queues": 100792,
+		"errors, with long polls":  100492,
+		"refused connections":      100567,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, err := measureRegret(t.Context(), DrawScenario(number), Outrigger("outrigger", call), number)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if r.OutOfBounds() {
+				t.Errorf("%s: goodput loss %+v, p99 rise %+v", &r.Scenario, r.GoodputLoss, r.TailRise)
+			}
+		})
+	}
+}
