@@ -146,7 +146,8 @@ func TestRequestsAllocateNothing(t *testing.T) {
 			}
 		}
 		calls()
-		if got := testing.AllocsPerRun(1, calls); got != 0 {
+		// The count is the whole process's, and is rounded down, so several runs leave out a stray allocation of the runtime's.
+		if got := testing.AllocsPerRun(4, calls); got != 0 {
 			t.Errorf("algorithm %d: %v allocations in 5000 calls", algorithm, got)
 		}
 	}
