@@ -112,7 +112,7 @@ func TestAServiceIsForgottenOnlyWhenItIsLongUnusedAndCanBeAskedForAgain(t *testi
 func TestAServiceWithSessionAffinityIsRememberedForItsTimeout(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, outboundOnly, setup{})
-	r.entry.destination.Hosts[0].Routes[0].Targets[0].Cluster.AffinitySeconds = 3 * 60 * 60
+	r.editRoute(func(route *mesh.Route) { route.Targets[0].Cluster.AffinitySeconds = 3 * 60 * 60 })
 	r.roundTrip(r.dial(), "/")
 	r.hangUp()
 	r.awaitNothingHeld()

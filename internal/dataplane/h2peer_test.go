@@ -19,6 +19,8 @@ type h2Peer struct {
 	*http2.Framer
 	encoder *hpack.Encoder
 	block   bytes.Buffer
+	// leaving is set once a GOAWAY has been read. The PING and the second GOAWAY that follow it are housekeeping.
+	leaving bool
 }
 
 func newH2Peer(p *peer, settings []http2.Setting) *h2Peer {
@@ -90,6 +92,10 @@ func (h *h2Peer) next(credit bool) http2.Frame {
 			}
 		case *http2.WindowUpdateFrame:
 			if credit && f.StreamID != 0 {
+				return f
+			}
+		case *http2.PingFrame, *http2.GoAwayFrame:
+			if !h.leaving {
 				return f
 			}
 		default:

@@ -105,13 +105,6 @@ func onBothPaths(t *testing.T, call []string, run func(*race)) {
 	}
 }
 
-// editRoute must be called before the first request.
-func (r *race) editRoute(edit func(*mesh.Route)) {
-	r.entry.mu.Lock()
-	defer r.entry.mu.Unlock()
-	edit(&r.entry.destination.Hosts[0].Routes[0])
-}
-
 // warmUp opens the connections, and pays for a few hedges.
 func (r *race) warmUp() {
 	var calls sync.WaitGroup

@@ -148,7 +148,7 @@ func TestAStalledStreamStallsNoOtherAndItsTrailersKeepTheirPlace(t *testing.T) {
 	})
 }
 
-func TestWhatABackendRefusesIsResentAndNothingElseIsCalledRefused(t *testing.T) {
+func TestWhatABackendRefusesIsResent(t *testing.T) {
 	onEveryPath(t, setup{}, func(r *rig) {
 		client := r.dialH2()
 		client.sendHead(1, false, h2Request("POST", "/pay"))
@@ -167,19 +167,36 @@ func TestWhatABackendRefusesIsResentAndNothingElseIsCalledRefused(t *testing.T) 
 		first.WriteGoAway(receive(first)-2, http2.ErrCodeNo, nil)
 		second := r.app.acceptH2()
 		second.answer(receive(second))
+		r.expectGoAwayIfPassedOn(client)
 		client.expectStatus(1, "200")
+	})
+}
 
+// expectGoAwayIfPassedOn reads the application's GOAWAY, which reaches only a caller with no sidecar.
+func (r *rig) expectGoAwayIfPassedOn(client *h2Peer) {
+	r.Helper()
+	if r.way == inboundOnly {
+		client.expectGoAway(http2.ErrCodeNo)
+		client.leaving = true
+	}
+}
+
+func TestWhatABackendHasTakenIsNeverCalledRefused(t *testing.T) {
+	onEveryPath(t, setup{}, func(r *rig) {
+		client := r.dialH2()
 		// Too late to be a refusal, whatever the backend calls it.
 		client.sendHead(3, true, h2Request("POST", "/late"))
-		id := second.expectRequest("/late").StreamID
-		second.sendHead(id, false, fields(":status", "200"))
+		server := r.app.acceptH2()
+		id := server.expectRequest("/late").StreamID
+		server.sendHead(id, false, fields(":status", "200"))
 		client.expectStatus(3, "200")
-		second.WriteRSTStream(id, http2.ErrCodeRefusedStream)
+		server.WriteRSTStream(id, http2.ErrCodeRefusedStream)
 		client.expectReset(3, http2.ErrCodeInternal)
 
 		client.sendHead(5, true, h2Request("POST", "/lost"))
-		second.WriteGoAway(second.expectRequest("/lost").StreamID, http2.ErrCodeNo, nil)
-		second.conn.Close()
+		server.WriteGoAway(server.expectRequest("/lost").StreamID, http2.ErrCodeNo, nil)
+		r.expectGoAwayIfPassedOn(client)
+		server.conn.Close()
 		client.expectStatus(5, "502")
 	})
 }

@@ -226,6 +226,13 @@ func onEveryPath(t *testing.T, with setup, run func(*rig)) {
 	}
 }
 
+// editRoute must be called before the first request.
+func (r *rig) editRoute(edit func(*mesh.Route)) {
+	r.entry.mu.Lock()
+	defer r.entry.mu.Unlock()
+	edit(&r.entry.destination.Hosts[0].Routes[0])
+}
+
 func (r *rig) hangUp() {
 	for _, conn := range r.clients {
 		conn.Close()
