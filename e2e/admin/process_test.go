@@ -127,10 +127,13 @@ func TestALogPipeThatIsFullOrClosedStopsNoTraffic(t *testing.T) {
 	enableAccessLog(s.web)
 
 	call := s.web.HTTP1Caller(s.cart.URL("/" + strings.Repeat("<", 1000)))
-	harness.Eventually(t, func() error {
+	// The bound is on calls and not on time, since a busy machine takes long to fill the queue.
+	for calls := 0; s.web.Metrics().Sum("outrigger_log_lines_dropped_total", `log="access"`) == 0; calls += 100 {
+		if calls >= 10_000 {
+			t.Fatalf("no line was dropped after %d calls", calls)
+		}
 		harness.Count(t, 100, call)
-		return containsAll(fmt.Sprint(s.web.Metrics().Sum("outrigger_log_lines_dropped_total", `log="access"`) > 0), "true")
-	})
+	}
 	unread.Close()
 	harness.Count(t, 20, call)
 	harness.Must(t, s.web.Sidecar.Signal(syscall.SIGTERM))
