@@ -19,9 +19,12 @@ import (
 )
 
 const (
-	// maxRedials bounds the dials that follow one which the application answered. That happens if our
+	// redialsAfterGreeting bounds the dials that follow one which the application answered. That happens if our
 	// ClientHello is so late that the peer's sidecar takes us for a client that waits to be greeted.
-	maxRedials = 2
+	// A sidecar that is short of CPU is late several times in a row.
+	redialsAfterGreeting = 8
+	// redialsAfterHangUp is lower, since a sidecar that is overloaded hangs up too.
+	redialsAfterHangUp = 2
 	// certificatePoll is how often a sidecar that has just started looks for its first certificate.
 	certificatePoll = 50 * time.Millisecond
 )
@@ -59,7 +62,7 @@ func (d *sharedDial) onLinkDialed(result dialed) {
 	case err == nil:
 		d.openLink(result.socket, result.tls.PeerCertificates)
 	case errors.Is(err, errDialAbandoned):
-	case d.redials < maxRedials && answeredByApplication(err):
+	case d.redials < redialsAfter(err):
 		d.redials++
 		d.dialLink()
 	default:
@@ -68,10 +71,17 @@ func (d *sharedDial) onLinkDialed(result dialed) {
 	}
 }
 
-// answeredByApplication reports whether it was the application, and not its sidecar, that answered or hung up.
-func answeredByApplication(err error) bool {
+// redialsAfter allows more dials if it may have been the application, and not its sidecar, that answered or hung up.
+func redialsAfter(err error) int {
 	var notTLS tls.RecordHeaderError
-	return errors.As(err, &notTLS) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.ECONNRESET)
+	switch {
+	case errors.As(err, &notTLS):
+		return redialsAfterGreeting
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, unix.ECONNRESET):
+		return redialsAfterHangUp
+	default:
+		return 0
+	}
 }
 
 // openLink waits for the peer's SETTINGS. In TLS 1.3 a client finishes first, so only they show that
