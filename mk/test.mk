@@ -3,15 +3,19 @@
 # The race detector needs cgo, and so a C compiler.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -vet=off
 
+# These packages' tests are long simulations, which the race detector would make many times longer.
+SIMULATIONS := /ctl/sim$$|/dataplane/shed$$
+
 # These measure queues at backends. They run alone, since on a busy machine calls queue for a processor instead.
 QUEUEING := TestOverloadEjectsNobody|TestRequestsToABrokenPathEjectNobody|TestIdleWebSocketsSteer
 
 test: test-tools ## Install what tests need, and run them all, most with the race detector
-	$(RACE) $$(go list ./... | grep -v /e2e)
+	$(RACE) $$(go list ./... | grep -Ev '/e2e|$(SIMULATIONS)')
+	go test -vet=off $$(go list ./... | grep -E '$(SIMULATIONS)')
 	@# The race detector allocates, so packages that count allocations run again without it.
 	go test -vet=off -run 'Alloc|CostsNothing' $$(grep -rl --include='*_test.go' AllocsPerRun . | xargs -n1 dirname | sort -u)
-	@# Most of these wait more than they compute.
-	$(RACE) -p 3 -timeout 15m -skip '$(QUEUEING)' $$(go list ./e2e/... | grep -v /e2e/limits)
+	@# With more packages at once, two processors no longer meet the sidecar's own deadlines.
+	$(RACE) -p 2 -timeout 15m -skip '$(QUEUEING)' $$(go list ./e2e/... | grep -v /e2e/limits)
 	@# These measure the memory of sidecars that have no race detector, and it would make their load many times dearer.
 	go test -vet=off ./e2e/limits
 	$(RACE) -run '$(QUEUEING)' ./e2e/balancing

@@ -44,6 +44,7 @@ func TestUploadsOfAnySizeAreHandedBackWhileTheControllerIsDown(t *testing.T) {
 				start()
 			}
 			for name, load := range loads {
+				load.AwaitTotal(2) // A large upload takes long on a busy machine, so wait for each in turn.
 				harness.Eventually(t, func() error {
 					if answers := load.Answers(); len(answers) < 2 {
 						return fmt.Errorf("%s has been answered by %v", name, answers)
@@ -60,6 +61,7 @@ func TestUploadsOfAnySizeAreHandedBackWhileTheControllerIsDown(t *testing.T) {
 				}
 			}
 			for name, load := range loads {
+				load.Await(2)
 				harness.Eventually(t, func() error {
 					if handBacks(caller, reason, `destination="default/`+name+`:`) == 0 {
 						return fmt.Errorf("nothing for %s was handed back", name)
