@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
 // Every starting sidecar costs a TokenReview, so client-go's default of 5 a second would queue a large rollout.
@@ -66,7 +67,7 @@ func Connect(kubeconfig, kubeContext string) (*Client, error) {
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme,
-		authenticationv1.AddToScheme, admissionregistrationv1.AddToScheme)
+		authenticationv1.AddToScheme, admissionregistrationv1.AddToScheme, gatewayv1.Install)
 	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
