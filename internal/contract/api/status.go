@@ -2,7 +2,11 @@
 // Fields may be added; none is renamed or removed. Durations are in seconds.
 package api
 
-import "time"
+import (
+	"time"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/latency"
+)
 
 // Port is the admin port. It listens on loopback only.
 const Port = 15000
@@ -195,8 +199,11 @@ type Traffic struct {
 	Failures []Failure `json:"failures,omitempty"`
 }
 
-// Recent sums up about the last ten seconds. Percentiles are estimated from histograms and leave TCP out.
+// Recent sums up about the last ten seconds. Percentiles are within 3.2%, and leave TCP out.
 type Recent struct {
+	// Requests ended within the last Seconds.
+	Requests  uint64  `json:"requests,omitempty"`
+	Seconds   float64 `json:"seconds,omitempty"`
 	PerSecond float64 `json:"perSecond"`
 	// FailedShare is from 0 to 1. ApplicationShare is the part of all calls that the application itself failed.
 	FailedShare       float64 `json:"failedShare"`
@@ -204,6 +211,8 @@ type Recent struct {
 	P50Seconds        float64 `json:"p50Seconds"`
 	P99Seconds        float64 `json:"p99Seconds"`
 	SidecarP99Seconds float64 `json:"sidecarP99Seconds"`
+	// Latency is what P50Seconds and P99Seconds were read from. Those of several pods can be merged.
+	Latency *latency.Histogram `json:"latency,omitempty"`
 }
 
 // Failure is the latest failure of one kind.

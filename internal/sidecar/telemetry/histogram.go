@@ -2,8 +2,8 @@ package telemetry
 
 import "time"
 
-// bounds are the buckets' upper ends. They start low because the sidecar's own share of a
-// request is tens of microseconds.
+// bounds are the upper ends of the metrics' buckets. They start low because the sidecar's own
+// share of a request is tens of microseconds.
 var bounds = [...]time.Duration{
 	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
 	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
@@ -24,35 +24,11 @@ func bucketOf(d time.Duration) int {
 	return len(bounds)
 }
 
-func (b *buckets) add(other *buckets) {
-	for i := range b {
-		b[i] += other[i]
-	}
-}
-
 func (b *buckets) count() (total uint64) {
 	for _, n := range b {
 		total += n
 	}
 	return total
-}
-
-// quantile interpolates as Prometheus's histogram_quantile does, so that the two agree.
-func (b *buckets) quantile(q float64) float64 {
-	rank := q * float64(b.count())
-	if rank == 0 {
-		return 0
-	}
-	lower := 0.0
-	for i, bound := range &bounds {
-		n := float64(b[i])
-		if rank <= n {
-			return lower + (bound.Seconds()-lower)*rank/n
-		}
-		rank -= n
-		lower = bound.Seconds()
-	}
-	return lower
 }
 
 type histogram struct {
@@ -61,11 +37,9 @@ type histogram struct {
 	nanoseconds float64
 }
 
-func (h *histogram) observe(d time.Duration) (bucket int) {
-	bucket = bucketOf(d)
-	h.buckets[bucket]++
+func (h *histogram) observe(d time.Duration) {
+	h.buckets[bucketOf(d)]++
 	h.nanoseconds += float64(d)
-	return bucket
 }
 
 func (h *histogram) cumulative() map[float64]uint64 {

@@ -197,6 +197,24 @@ func TestRecentFiguresCoverTheLastSecondsOnly(t *testing.T) {
 	}
 }
 
+func TestRecentPercentilesAreWithinFivePercent(t *testing.T) {
+	for _, pair := range [][2]time.Duration{{2600 * time.Millisecond, 2600 * time.Millisecond}, {126 * time.Millisecond, 154 * time.Millisecond}} {
+		m, usual, slow := NewRecorder(), pair[0], pair[1]
+		for i := range 100 {
+			m.Request(request(func(r *report.Request) {
+				r.Duration = usual
+				if i%10 == 0 {
+					r.Duration = slow
+				}
+			}))
+		}
+		got := m.Traffic(epoch.Add(5 * time.Second))[0].Recent
+		if math.Abs(got.P50Seconds/usual.Seconds()-1) > 0.05 || math.Abs(got.P99Seconds/slow.Seconds()-1) > 0.05 || got.Latency.Count() != 100 {
+			t.Errorf("calls of %v and %v show as %+v", usual, slow, got)
+		}
+	}
+}
+
 func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 	m := NewRecorder()
 	m.Request(request(func(r *report.Request) {

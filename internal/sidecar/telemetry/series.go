@@ -12,13 +12,8 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
-const (
-	// Recent figures come from slotCount slots of slotSeconds each, the last of them still filling.
-	slotSeconds = 2
-	slotCount   = 6
-	// maxDetailBytes bounds what is kept of a failure's text, which may come from a peer.
-	maxDetailBytes = 512
-)
+// maxDetailBytes bounds what is kept of a failure's text, which may come from a peer.
+const maxDetailBytes = 512
 
 // series is all that is counted for one destination in one direction.
 type series struct {
@@ -26,9 +21,10 @@ type series struct {
 	name      string
 	first     time.Time
 
-	// mu is held by readers only to copy, so the data path never waits for a scrape.
+	// mu is held by readers only to copy or add up, so the data path never waits for a scrape.
 	mu sync.Mutex
 	counts
+	recent recent
 }
 
 type counts struct {
@@ -38,7 +34,6 @@ type counts struct {
 	retries, resends, ejected uint64
 	hedgesWon, hedgesLost     uint64
 	reasons                   []reasonCounts
-	slots                     [slotCount]slot
 }
 
 // reasonCounts is what is known of one failure reason. Its buffers are reused.
@@ -49,12 +44,6 @@ type reasonCounts struct {
 	lastDetail        []byte
 	lastCallerID      []byte
 	lastCaller        netip.Addr
-}
-
-type slot struct {
-	number                              int64
-	requests, failed, applicationFailed uint64
-	total, sidecar                      buckets
 }
 
 func (s *series) record(r *report.Request) {
@@ -68,7 +57,7 @@ func (s *series) record(r *report.Request) {
 			return // The pod that serves the request will count it.
 		}
 	}
-	now := s.slotAt(end)
+	now := s.recent.slotAt(end)
 	now.requests++
 	if Failed(r) {
 		s.failed[classOf(r)]++
@@ -84,8 +73,10 @@ func (s *series) record(r *report.Request) {
 
 	// The length of a connection or tunnel is not a latency.
 	if r.Head.Version != message.Opaque && !r.Head.Tunnel {
-		now.total[s.total.observe(r.Duration)]++
-		now.sidecar[s.sidecar.observe(r.SidecarTime)]++
+		s.total.observe(r.Duration)
+		s.sidecar.observe(r.SidecarTime)
+		now.total.Observe(r.Duration)
+		now.sidecar.Observe(r.SidecarTime)
 		if r.Duration > r.SidecarTime {
 			s.backend.observe(r.Duration - r.SidecarTime)
 		}
@@ -96,15 +87,6 @@ func (s *series) record(r *report.Request) {
 	if r.Direction == report.Outbound {
 		s.recordAttempts(r.Attempts)
 	}
-}
-
-func (c *counts) slotAt(t time.Time) *slot {
-	number := t.Unix() / slotSeconds
-	s := &c.slots[uint64(number)%slotCount]
-	if s.number != number {
-		*s = slot{number: number}
-	}
-	return s
 }
 
 func (c *counts) recordFailure(r *report.Request, at time.Time) {
@@ -161,9 +143,15 @@ func (s *series) snapshot() *counts {
 	return &c
 }
 
+func (s *series) sumRecent(now time.Time) api.Recent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.recent.sum(now, s.first)
+}
+
 func (s *series) traffic(now time.Time) api.Traffic {
 	c := s.snapshot()
-	t := api.Traffic{Direction: string(s.direction), Destination: s.name, Recent: c.recent(now, s.first)}
+	t := api.Traffic{Direction: string(s.direction), Destination: s.name, Recent: s.sumRecent(now)}
 	t.Hedges, t.HedgesWon = c.hedgesWon+c.hedgesLost, c.hedgesWon
 	for class := range classCount {
 		t.Requests += c.succeeded[class] + c.failed[class]
@@ -190,31 +178,4 @@ func DescribeFailure(f failure.Failure, at time.Time) api.Failure {
 		f.Detail = f.Reason.Meaning()
 	}
 	return api.Failure{Reason: f.Reason.String(), Side: string(f.Reason.Side()), Detail: f.Detail, Time: at}
-}
-
-func (c *counts) recent(now, first time.Time) api.Recent {
-	oldest := now.Unix()/slotSeconds - (slotCount - 1)
-	var sum slot
-	for i := range c.slots {
-		if s := &c.slots[i]; s.number >= oldest {
-			sum.requests += s.requests
-			sum.failed += s.failed
-			sum.applicationFailed += s.applicationFailed
-			sum.total.add(&s.total)
-			sum.sidecar.add(&s.sidecar)
-		}
-	}
-	if sum.requests == 0 {
-		return api.Recent{}
-	}
-	span := max(min(now.Sub(time.Unix(oldest*slotSeconds, 0)), now.Sub(first)), time.Second)
-	requests := float64(sum.requests)
-	return api.Recent{
-		PerSecond:         requests / span.Seconds(),
-		FailedShare:       float64(sum.failed) / requests,
-		ApplicationShare:  float64(sum.applicationFailed) / requests,
-		P50Seconds:        sum.total.quantile(0.5),
-		P99Seconds:        sum.total.quantile(0.99),
-		SidecarP99Seconds: sum.sidecar.quantile(0.99),
-	}
 }
