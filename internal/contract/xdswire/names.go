@@ -11,12 +11,14 @@
 //	pod           listener with an inline route -> EDS cluster -> assignment of one endpoint
 //	anything else listener with an inline route that has no hosts, marked unowned
 //
-// Names of routes, clusters and assignments are opaque to clients. A dual-stack Service has one cluster for
-// each family, which lists that family's addresses alone, so that a backend counts once.
+// Names of routes, clusters and assignments are opaque to clients, except for those of ServiceCluster. A dual-stack
+// Service has one cluster for each family, which lists that family's addresses alone, so that a backend counts once.
 package xdswire
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -38,6 +40,23 @@ const (
 
 // UserAgent is the user_agent_name of a sidecar's node.
 const UserAgent = "outrigger"
+
+// RouteActions is the client feature of a sidecar that redirects, rewrites, mirrors and reads the metadata of routes.
+const RouteActions = "outrigger.dev/route-actions"
+
+// HasRouteActions reports whether a client has that feature.
+func HasRouteActions(node *corev3.Node) bool {
+	return slices.Contains(node.GetClientFeatures(), RouteActions)
+}
+
+// ServiceCluster names the cluster of a Service's port. A sidecar asks for a fallback by this name.
+func ServiceCluster(namespace, name string, port uint16, ipv6 bool) string {
+	cluster := fmt.Sprintf("service/%s/%s/%d", namespace, name, port)
+	if ipv6 {
+		return cluster + "/ipv6"
+	}
+	return cluster
+}
 
 const selfPrefix = "self/"
 

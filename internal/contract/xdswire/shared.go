@@ -70,6 +70,11 @@ type Cluster struct {
 	// PreferZone restricts a caller to the endpoints in its zone, if there are any.
 	PreferZone      bool
 	AffinitySeconds int
+	// Service is "namespace/name:port", and Annotations is that Service's call policy.
+	Service     string
+	Annotations policy.Annotations
+	// Invalid, if set, says why the backend that the cluster stands for could not be resolved.
+	Invalid string
 }
 
 // Metadata encodes c.
@@ -80,20 +85,25 @@ func (c Cluster) Metadata() *corev3.Metadata {
 	f.setFlag("prefer_node", c.PreferNode)
 	f.setFlag("prefer_zone", c.PreferZone)
 	f.setCount("affinity_seconds", c.AffinitySeconds)
-	return f.metadata()
+	return withTyped(f.metadata(), &metadatapb.Cluster{Service: c.Service, Annotations: c.Annotations, Invalid: c.Invalid})
 }
 
 // DecodeCluster reads a cluster's metadata. When ours is true, the cluster's standard balancing fields are there
 // for stock gRPC clients only: a sidecar ignores them and the weights of localities.
-func DecodeCluster(metadata *corev3.Metadata) (c Cluster, ours bool) {
+func DecodeCluster(metadata *corev3.Metadata) (c Cluster, ours bool, err error) {
 	f, ours := fieldsOf(metadata)
+	var typed metadatapb.Cluster
+	err = readTyped(metadata, &typed)
 	return Cluster{
 		Policy:          f.annotations("policy"),
 		NodeLocal:       f.flag("node_local"),
 		PreferNode:      f.flag("prefer_node"),
 		PreferZone:      f.flag("prefer_zone"),
 		AffinitySeconds: f.count("affinity_seconds"),
-	}, ours
+		Service:         typed.GetService(),
+		Annotations:     typed.GetAnnotations(),
+		Invalid:         typed.GetInvalid(),
+	}, ours, err
 }
 
 // Endpoint is the metadata of an LbEndpoint. Its fields are those of mesh.Endpoint; the zone is in the locality.

@@ -44,7 +44,7 @@ func TestTheSchemaIsStable(t *testing.T) {
 	checkWire(t, Listener{Kind: mesh.Pod}, `"kind": "pod"`, Listener.Metadata, DecodeListener)
 	checkWire(t, Cluster{Policy: policy.Annotations{"k": "v"}, NodeLocal: true, PreferNode: true, PreferZone: true, AffinitySeconds: 3},
 		`"policy": {"k": "v"}, "node_local": true, "prefer_node": true, "prefer_zone": true, "affinity_seconds": 3`,
-		Cluster.Metadata, func(m *corev3.Metadata) (Cluster, error) { c, _ := DecodeCluster(m); return c, nil })
+		Cluster.Metadata, func(m *corev3.Metadata) (Cluster, error) { c, _, err := DecodeCluster(m); return c, err })
 	checkWire(t, Endpoint{Pod: "a/b", UID: "u", Node: "n", Identity: "i", ReadySince: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Terminating: true},
 		`"pod": "a/b", "uid": "u", "node": "n", "identity": "i", "ready_since": "2026-01-02T03:04:05Z", "terminating": true`,
 		Endpoint.Metadata, func(m *corev3.Metadata) (Endpoint, error) { return DecodeEndpoint(m), nil })
@@ -62,10 +62,10 @@ func TestAnotherServersResourcesHaveNoMetadata(t *testing.T) {
 	if got, err := DecodeListener(nil); err != nil || got.Kind != mesh.Service {
 		t.Errorf("a listener is %+v, %v", got, err)
 	}
-	if _, ours := DecodeCluster(nil); ours {
+	if _, ours, _ := DecodeCluster(nil); ours {
 		t.Error("a cluster with no metadata is ours")
 	}
-	if _, ours := DecodeCluster(Cluster{}.Metadata()); !ours {
+	if _, ours, _ := DecodeCluster(Cluster{}.Metadata()); !ours {
 		t.Error("our plainest cluster is not ours")
 	}
 }

@@ -42,7 +42,10 @@ func (d *Decoder) cluster(in *clusterv3.Cluster) (*Cluster, error) {
 	if err := refuse(in, "cluster_type", "transport_socket_matches", "transport_socket_matcher", "lb_subset_config", "filters"); err != nil {
 		return nil, err
 	}
-	metadata, ours := xdswire.DecodeCluster(in.GetMetadata())
+	metadata, ours, err := xdswire.DecodeCluster(in.GetMetadata())
+	if err != nil {
+		return nil, err
+	}
 	out := &Cluster{
 		Config: mesh.Cluster{
 			Name:            in.GetName(),
@@ -62,7 +65,6 @@ func (d *Decoder) cluster(in *clusterv3.Cluster) (*Cluster, error) {
 	if err := out.findEndpoints(in); err != nil {
 		return nil, err
 	}
-	var err error
 	out.Config.TLS, out.Config.TLSKey, err = d.upstreamTLS(in.GetTransportSocket())
 	if err != nil {
 		return nil, fmt.Errorf("transport_socket: %w", err)

@@ -78,17 +78,11 @@ func headerChanges(remove []string, add []*corev3.HeaderValueOption) ([]mesh.Hea
 		}
 	}
 	for _, change := range changes {
-		if !httpguts.ValidHeaderFieldName(change.Name) || slices.Contains(protectedHeaders, change.Name) {
+		if !mesh.MayChangeHeader(change.Name) {
 			return nil, fmt.Errorf("%q is not a header that may be changed", change.Name)
 		}
 	}
 	return changes, nil
-}
-
-// protectedHeaders frame a message, belong to one connection, or are the sidecar's own word.
-var protectedHeaders = []string{
-	"host", "content-length", "transfer-encoding", "connection", "proxy-connection", "keep-alive", "upgrade", "te",
-	message.ClientIDField, message.ErrorField,
 }
 
 var headerActions = map[corev3.HeaderValueOption_HeaderAppendAction]mesh.HeaderAction{

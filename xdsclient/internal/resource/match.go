@@ -3,8 +3,6 @@ package resource
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"regexp/syntax"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -12,9 +10,6 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 )
-
-// maxRegexProgram bounds the instructions of a regular expression, since matching runs on the data path.
-const maxRegexProgram = 4096
 
 func (d *Decoder) match(in *routev3.RouteMatch) (mesh.Match, error) {
 	out := mesh.Match{GRPC: in.GetGrpc() != nil}
@@ -132,14 +127,6 @@ func stringMatch(in *matcherv3.StringMatcher) (mesh.TextMatch, error) {
 }
 
 func regexMatch(in *matcherv3.RegexMatcher) (mesh.TextMatch, error) {
-	// Parsed alone first, so that an expression such as "a)|(b" cannot break out of the anchors.
-	parsed, err := syntax.Parse(in.GetRegex(), syntax.Perl)
-	if err != nil {
-		return mesh.TextMatch{}, err
-	}
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxRegexProgram {
-		return mesh.TextMatch{}, fmt.Errorf("the regular expression has more than %d instructions", maxRegexProgram)
-	}
-	pattern, err := regexp.Compile("^(?:" + in.GetRegex() + ")$")
+	pattern, err := mesh.CompilePattern(in.GetRegex())
 	return mesh.TextMatch{Test: mesh.Regex, Text: in.GetRegex(), Pattern: pattern}, err
 }

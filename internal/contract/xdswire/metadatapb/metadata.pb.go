@@ -264,6 +264,143 @@ func (x *Listener) GetHttp2() bool {
 	return false
 }
 
+// Cluster is in a cluster.
+type Cluster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Service port whose endpoints these are, as "namespace/name:port".
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// That Service's call policy, by full key.
+	Annotations map[string]string `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// If set, the cluster stands for a backend that could not be resolved, and this says why.
+	Invalid       string `protobuf:"bytes,3,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cluster) Reset() {
+	*x = Cluster{}
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cluster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cluster) ProtoMessage() {}
+
+func (x *Cluster) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
+func (*Cluster) Descriptor() ([]byte, []int) {
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Cluster) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Cluster) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Cluster) GetInvalid() string {
+	if x != nil {
+		return x.Invalid
+	}
+	return ""
+}
+
+// Route is in a route that was made from a rule of the Gateway API.
+type Route struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "HTTPRoute" or "GRPCRoute".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The object, as "namespace/name".
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The rule's name, or its index if it has none.
+	Rule string `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The rule turns retries off. gRPC's clients refuse a num_retries of 0.
+	NoRetries     bool `protobuf:"varint,4,opt,name=no_retries,json=noRetries,proto3" json:"no_retries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Route) Reset() {
+	*x = Route{}
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Route) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Route) ProtoMessage() {}
+
+func (x *Route) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Route.ProtoReflect.Descriptor instead.
+func (*Route) Descriptor() ([]byte, []int) {
+	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Route) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Route) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Route) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Route) GetNoRetries() bool {
+	if x != nil {
+		return x.NoRetries
+	}
+	return false
+}
+
 var File_internal_contract_xdswire_metadatapb_metadata_proto protoreflect.FileDescriptor
 
 const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
@@ -293,7 +430,20 @@ const file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\">\n" +
 	"\bListener\x12\x1c\n" +
 	"\tunmanaged\x18\x01 \x01(\bR\tunmanaged\x12\x14\n" +
-	"\x05http2\x18\x02 \x01(\bR\x05http2BJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
+	"\x05http2\x18\x02 \x01(\bR\x05http2\"\xcb\x01\n" +
+	"\aCluster\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12L\n" +
+	"\vannotations\x18\x02 \x03(\v2*.outrigger.xds.v1.Cluster.AnnotationsEntryR\vannotations\x12\x18\n" +
+	"\ainvalid\x18\x03 \x01(\tR\ainvalid\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
+	"\x05Route\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04rule\x18\x03 \x01(\tR\x04rule\x12\x1d\n" +
+	"\n" +
+	"no_retries\x18\x04 \x01(\bR\tnoRetriesBJZHgithub.com/outrigger-mesh/outrigger/internal/contract/xdswire/metadatapbb\x06proto3"
 
 var (
 	file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescOnce sync.Once
@@ -307,27 +457,31 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescGZIP() []by
 	return file_internal_contract_xdswire_metadatapb_metadata_proto_rawDescData
 }
 
-var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_contract_xdswire_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_contract_xdswire_metadatapb_metadata_proto_goTypes = []any{
 	(*Self)(nil),        // 0: outrigger.xds.v1.Self
 	(*Labels)(nil),      // 1: outrigger.xds.v1.Labels
 	(*Annotations)(nil), // 2: outrigger.xds.v1.Annotations
 	(*Listener)(nil),    // 3: outrigger.xds.v1.Listener
-	nil,                 // 4: outrigger.xds.v1.Labels.ValuesEntry
-	nil,                 // 5: outrigger.xds.v1.Annotations.PodEntry
-	nil,                 // 6: outrigger.xds.v1.Annotations.NamespaceEntry
+	(*Cluster)(nil),     // 4: outrigger.xds.v1.Cluster
+	(*Route)(nil),       // 5: outrigger.xds.v1.Route
+	nil,                 // 6: outrigger.xds.v1.Labels.ValuesEntry
+	nil,                 // 7: outrigger.xds.v1.Annotations.PodEntry
+	nil,                 // 8: outrigger.xds.v1.Annotations.NamespaceEntry
+	nil,                 // 9: outrigger.xds.v1.Cluster.AnnotationsEntry
 }
 var file_internal_contract_xdswire_metadatapb_metadata_proto_depIdxs = []int32{
 	1, // 0: outrigger.xds.v1.Self.labels:type_name -> outrigger.xds.v1.Labels
 	2, // 1: outrigger.xds.v1.Self.written:type_name -> outrigger.xds.v1.Annotations
-	4, // 2: outrigger.xds.v1.Labels.values:type_name -> outrigger.xds.v1.Labels.ValuesEntry
-	5, // 3: outrigger.xds.v1.Annotations.pod:type_name -> outrigger.xds.v1.Annotations.PodEntry
-	6, // 4: outrigger.xds.v1.Annotations.namespace:type_name -> outrigger.xds.v1.Annotations.NamespaceEntry
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	6, // 2: outrigger.xds.v1.Labels.values:type_name -> outrigger.xds.v1.Labels.ValuesEntry
+	7, // 3: outrigger.xds.v1.Annotations.pod:type_name -> outrigger.xds.v1.Annotations.PodEntry
+	8, // 4: outrigger.xds.v1.Annotations.namespace:type_name -> outrigger.xds.v1.Annotations.NamespaceEntry
+	9, // 5: outrigger.xds.v1.Cluster.annotations:type_name -> outrigger.xds.v1.Cluster.AnnotationsEntry
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_contract_xdswire_metadatapb_metadata_proto_init() }
@@ -341,7 +495,7 @@ func file_internal_contract_xdswire_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc), len(file_internal_contract_xdswire_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
