@@ -7,20 +7,38 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/lab"
 	"github.com/outrigger-mesh/outrigger/internal/lab/testapp"
 )
 
+// runGenerator runs a load generator in the client pod, and returns what it printed.
+// If interruptAfter is set, the generator is interrupted then.
+func (r *rig) runGenerator(ctx context.Context, args []string, interruptAfter time.Duration) (string, error) {
+	process, err := r.client.Start(lab.Command{Args: args})
+	if err != nil {
+		return "", err
+	}
+	r.generator.Store(process)
+	defer r.generator.Store(nil)
+	if interruptAfter > 0 {
+		defer time.AfterFunc(interruptAfter, func() { _ = process.Signal(syscall.SIGINT) }).Stop()
+	}
+	if err := process.Wait(ctx); err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", process.Name, err, process.Log())
+	}
+	return process.Log(), nil
+}
+
 func wrk(connections int, args ...string) generator {
 	return func(ctx context.Context, r *rig, duration time.Duration) (sample, error) {
-		output, err := r.client.Run(ctx, lab.Command{Args: append([]string{
-			// wrk counts in whole seconds, but it also reports when interrupted.
-			"timeout", "--foreground", "--preserve-status", "--signal", "INT", fmt.Sprint(duration.Seconds()),
+		// wrk counts in whole seconds, but it also reports when interrupted.
+		output, err := r.runGenerator(ctx, append([]string{
 			"wrk", "--threads", "1", "--connections", fmt.Sprint(connections), "--duration", fmt.Sprint(int(duration.Seconds()) + 2),
 			"--timeout", "30s", "http://" + r.address + "/",
-		}, args...)})
+		}, args...), duration)
 		if err != nil {
 			return sample{}, err
 		}
@@ -54,7 +72,7 @@ func h2load(ctx context.Context, r *rig, duration time.Duration) (sample, error)
 		args = append(args, "--data", file, "--header", "content-type: application/grpc", "--header", "te: trailers")
 		url, replySize = "http://"+r.address+testapp.UnaryMethod, prefix+fieldOverhead+len(grpcName)
 	}
-	output, err := r.client.Run(ctx, lab.Command{Args: append(args, url)})
+	output, err := r.runGenerator(ctx, append(args, url), 0)
 	if err != nil {
 		return sample{}, err
 	}

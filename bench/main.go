@@ -211,6 +211,13 @@ func (b *bench) measure(ctx context.Context, w workload) (results, error) {
 
 // runRound adds a sample to each row. Each round, and each piece of one, starts with another contender.
 func (b *bench) runRound(ctx context.Context, round int, rigs []*rig, r results) error {
+	if r.workload.load.steady {
+		samples, err := runSteadyRound(ctx, rigs, b.duration)
+		for i, s := range samples {
+			r.rows[i].samples = append(r.rows[i].samples, s)
+		}
+		return err
+	}
 	length := cmp.Or(r.workload.piece, b.duration)
 	for piece := range int(b.duration / length) {
 		for turn := range rigs {

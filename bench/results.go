@@ -113,6 +113,6 @@ func (r results) judge(t target) []string {
 	}
 	return []string{
 		r.workload.title, t.figure.title, number(ours), fmt.Sprintf("%s (%s)", number(theirs), rival),
-		shown, fmt.Sprintf("%s %.1f×: %s", bound, t.ratio, verdict),
+		shown, fmt.Sprintf("%s %g×: %s", bound, t.ratio, verdict),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,6 +33,8 @@ type rig struct {
 	// proxies are the processes whose CPU time is charged.
 	proxies []*lab.Process
 	app     *testapp.App
+	// generator is the load generator, while one runs.
+	generator atomic.Pointer[lab.Process]
 }
 
 func (r *rig) setUp(ctx context.Context, c contender) error {

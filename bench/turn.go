@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // A sample is one contender's turn.
@@ -35,69 +33,17 @@ func (s sample) percentile(p int) time.Duration { return s.latencies[len(s.laten
 // A generator puts load on a rig. It fails if any request did.
 type generator func(context.Context, *rig, time.Duration) (sample, error)
 
-// whole charges the proxies with all the CPU time that they use while load runs.
-func whole(load generator) generator {
-	return func(ctx context.Context, r *rig, duration time.Duration) (sample, error) {
-		before, beforeErr := r.proxyCPU()
-		s, err := load(ctx, r, duration)
-		after, afterErr := r.proxyCPU()
-		s.cpu = after - before
-		return s, errors.Join(err, beforeErr, afterErr)
-	}
+// A load is a generator, and the way in which it is measured.
+type load struct {
+	generate generator
+	steady   bool
 }
 
-const (
-	rampUp, rampDown = 400 * time.Millisecond, 50 * time.Millisecond
-	// mostCutOff allows for the requests that are open when a generator stops.
-	mostCutOff = 256
-)
+// whole runs a generator once for each turn, and charges the proxies with all the CPU time that they use meanwhile.
+func whole(g generator) load { return load{generate: g} }
 
-// steady measures only once load has been running for a while. A generator cuts
-// off its open requests when it stops, and a peer with a connection for each
-// would else pay for that many TLS handshakes in every turn.
-func steady(load generator) generator {
-	return func(ctx context.Context, r *rig, duration time.Duration) (sample, error) {
-		var failures error
-		look := func() reading {
-			at, err := r.read()
-			failures = errors.Join(failures, err)
-			return at
-		}
-		var generated sample
-		var group errgroup.Group
-		start := look()
-		group.Go(func() (err error) {
-			generated, err = load(ctx, r, rampUp+duration+rampDown)
-			return err
-		})
-		time.Sleep(rampUp)
-		from := look()
-		time.Sleep(duration)
-		to := look()
-		if err := errors.Join(group.Wait(), failures); err != nil {
-			return sample{}, err
-		}
-		// The backend's count stands in for the generator's, so they must agree.
-		if served := look().served - start.served; served < generated.requests || served > generated.requests+mostCutOff || to.served == from.served {
-			return sample{}, fmt.Errorf("the client got %d replies, and the backend %d requests, %d of them while measuring", generated.requests, served, to.served-from.served)
-		}
-		requests := to.served - from.served
-		return sample{requests: requests, rate: float64(requests) / to.time.Sub(from.time).Seconds(), cpu: to.cpu - from.cpu}, nil
-	}
-}
-
-// A reading is a rig's counters at one moment.
-type reading struct {
-	time   time.Time
-	cpu    time.Duration
-	served int
-}
-
-func (r *rig) read() (reading, error) {
-	served, servedErr := r.served()
-	cpu, cpuErr := r.proxyCPU()
-	return reading{time.Now(), cpu, served}, errors.Join(servedErr, cpuErr)
-}
+// steady keeps a generator's connections open for a whole round. See runSteadyRound.
+func steady(g generator) load { return load{generate: g, steady: true} }
 
 // served asks a backend of small replies how many requests it has had.
 func (r *rig) served() (int, error) {
@@ -132,13 +78,16 @@ func (r *rig) proxyCPU() (total time.Duration, err error) {
 	return total, nil
 }
 
-// turn runs the workload once.
+// turn runs the workload's generator once.
 func (r *rig) turn(ctx context.Context, duration time.Duration) (sample, error) {
-	s, err := r.workload.load(ctx, r, duration)
+	before, beforeErr := r.proxyCPU()
+	s, err := r.workload.load.generate(ctx, r, duration)
+	after, afterErr := r.proxyCPU()
+	s.cpu = after - before
 	if err != nil {
 		for _, proxy := range r.proxies {
 			err = fmt.Errorf("%w\nthe log of %s:\n%.2000s", err, proxy.Name, proxy.Log())
 		}
 	}
-	return s, err
+	return s, errors.Join(err, beforeErr, afterErr)
 }

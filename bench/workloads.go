@@ -19,7 +19,7 @@ type workload struct {
 	protocol    protocol
 	// replySize is the length of the body that the backend serves, except for gRPC.
 	replySize int
-	load      generator
+	load      load
 	// callers, if set, is how many source addresses the client's connections take in turn.
 	callers int
 	// piece, if set, cuts each turn into pieces of that length, which alternate too. A tail is made of the
