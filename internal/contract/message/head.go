@@ -53,6 +53,18 @@ type Field struct {
 	Sensitive bool
 }
 
+// AppendField appends a field. It writes each part in place: a Field that is built on the stack and then copied
+// stalls the processor, which cannot pass a narrow store on to a wide load.
+func AppendField(fields []Field, name, value string, sensitive bool) []Field {
+	if len(fields) == cap(fields) {
+		fields = slices.Grow(fields, 1)
+	}
+	fields = fields[:len(fields)+1]
+	f := &fields[len(fields)-1]
+	f.Name, f.Value, f.Sensitive = name, value, sensitive
+	return fields
+}
+
 // Is reports whether the field has the given name, in any letter case.
 func (f *Field) Is(name string) bool { return SameToken(f.Name, name) }
 

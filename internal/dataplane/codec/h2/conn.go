@@ -53,7 +53,7 @@ type Conn struct {
 	server  message.Server // nil on a client connection
 	owner   Owner
 
-	streams  map[uint32]*Stream
+	streams  streamTable
 	freeList *loop.FreeList[Stream]
 	// lastStream is the highest ID that the client side has used.
 	lastStream uint32
@@ -92,7 +92,7 @@ type Conn struct {
 func newConn(socket *loop.Socket, dialect Dialect, owner Owner) *Conn {
 	c := &Conn{
 		socket: socket, loop: socket.Loop(), dialect: dialect, owner: owner,
-		streams: map[uint32]*Stream{}, freeList: loop.FreeListOf[Stream](socket.Loop()),
+		streams: newStreamTable(), freeList: loop.FreeListOf[Stream](socket.Loop()),
 		sendWindow: firstWindow, widestSendWindow: firstWindow, peerWindow: firstWindow, initialWindow: firstWindow, peerMaxStreams: assumedMaxStreams,
 		lastAccepted: maxStreamID, lastHeard: socket.Loop().Now(),
 	}
@@ -143,7 +143,7 @@ func (c *Conn) startHeadTimer() {
 func (c *Conn) Socket() *loop.Socket { return c.socket }
 
 // Streams returns the number of open streams.
-func (c *Conn) Streams() int { return len(c.streams) }
+func (c *Conn) Streams() int { return c.streams.count }
 
 // LastHeard returns when the peer last sent something.
 func (c *Conn) LastHeard() time.Time { return c.lastHeard }
@@ -153,7 +153,7 @@ func (c *Conn) Ping() { c.writeFrame(framePing, 0, 0, []byte(pingLiveness)) }
 
 // CanOpen reports whether a client connection has room for another stream.
 func (c *Conn) CanOpen() bool {
-	return !c.retiring && !c.closed && !c.socket.HungUp() && len(c.streams) < c.peerMaxStreams && !c.starved()
+	return !c.retiring && !c.closed && !c.socket.HungUp() && c.streams.count < c.peerMaxStreams && !c.starved()
 }
 
 // StreamLimit returns how many streams the peer allows.
@@ -198,7 +198,7 @@ func (c *Conn) StopAccepting() {
 }
 
 func (c *Conn) closeIfFinished() {
-	if c.retiring && len(c.streams) == 0 && !c.closed {
+	if c.retiring && c.streams.count == 0 && !c.closed {
 		c.socket.Linger()
 		c.end(failure.Failure{})
 	}
@@ -251,7 +251,7 @@ func (c *Conn) end(why failure.Failure) {
 	if c.owner.Closed != nil {
 		c.owner.Closed(why)
 	}
-	for _, s := range c.streams {
+	for s := range c.streams.all() {
 		if s.held != nil {
 			continue // it needs nothing more from the connection, and fails once its bytes have been passed on
 		}

@@ -34,7 +34,7 @@ func (b *leakyBucket) add(now time.Time, amount, drainPerSecond float64) {
 
 // countWindowChange counts the work of a SETTINGS frame that changes the initial window.
 func (c *Conn) countWindowChange() *connError {
-	c.flood.visits.add(c.loop.Now(), float64(len(c.streams)), visitsPerSecond)
+	c.flood.visits.add(c.loop.Now(), float64(c.streams.count), visitsPerSecond)
 	if c.flood.visits.level > visitsBurst {
 		return &connError{codeEnhanceYourCalm, "too many changes of the initial window"}
 	}
@@ -45,7 +45,7 @@ func (c *Conn) countWindowChange() *connError {
 func (c *Conn) countControlFrame() *connError {
 	if c.socket.Blocked() {
 		c.flood.unread++
-		if c.flood.unread > maxUnreadReplies+2*len(c.streams) {
+		if c.flood.unread > maxUnreadReplies+2*c.streams.count {
 			return &connError{codeEnhanceYourCalm, "too many frames from a peer that does not read"}
 		}
 	}

@@ -158,7 +158,7 @@ func (c *Conn) receiveRequest(id uint32, block []byte, end bool, frameErr error)
 	switch {
 	case id > c.lastAccepted:
 		return nil
-	case len(c.streams) >= MaxStreams:
+	case c.streams.count >= MaxStreams:
 		if c.owner.Limited != nil {
 			c.owner.Limited(false)
 		}

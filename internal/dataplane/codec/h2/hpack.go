@@ -23,8 +23,7 @@ const (
 
 // standard is the Dialect of RFC 9113.
 type standard struct {
-	encoder *hpack.Encoder
-	out     []byte
+	encoder encoder
 	decoder *hpack.Decoder
 
 	// The block being decoded.
@@ -34,55 +33,46 @@ type standard struct {
 
 // Standard returns the Dialect that applications speak.
 func Standard() Dialect {
-	d := &standard{}
-	d.encoder = hpack.NewEncoder(d)
+	d := &standard{encoder: encoder{limit: tableSize}}
 	d.decoder = hpack.NewDecoder(tableSize, d.emit)
 	d.decoder.SetMaxStringLength(maxBlockBytes)
 	return d
 }
 
-func (d *standard) LimitTable(size uint32) {
-	d.encoder.SetMaxDynamicTableSizeLimit(min(size, tableSize))
-}
+func (d *standard) LimitTable(size uint32) { d.encoder.lowerLimit(int(min(size, tableSize))) }
 
-// Write takes the encoder's output.
-func (d *standard) Write(p []byte) (int, error) {
-	d.out = append(d.out, p...)
-	return len(p), nil
-}
-
-func (d *standard) put(name, value string, sensitive bool) {
-	_ = d.encoder.WriteField(hpack.HeaderField{Name: name, Value: value, Sensitive: sensitive}) // Write never fails
-}
-
-func (d *standard) putIfSet(name, value string) {
-	if value != "" {
-		d.put(name, value, false)
+func (d *standard) appendIfSet(out []byte, name, value string) []byte {
+	if value == "" {
+		return out
 	}
+	return d.encoder.appendPseudoField(out, name, value)
 }
 
 func (d *standard) AppendHead(out []byte, head *message.Head) []byte {
-	d.out = out
+	out = d.encoder.beginBlock(out)
 	switch head.Status {
 	case 0:
-		d.put(":method", head.Method, false)
-		d.putIfSet(":scheme", head.Scheme)
-		d.putIfSet(":path", head.Target)
-		d.putIfSet(":authority", head.Authority)
+		out = d.encoder.appendPseudoField(out, ":method", head.Method)
+		out = d.appendIfSet(out, ":scheme", head.Scheme)
+		out = d.appendIfSet(out, ":path", head.Target)
+		out = d.appendIfSet(out, ":authority", head.Authority)
 	case 200:
-		d.put(":status", "200", false)
+		out = d.encoder.appendPseudoField(out, ":status", "200")
 	default:
-		d.put(":status", strconv.Itoa(head.Status), false)
+		out = d.encoder.appendPseudoField(out, ":status", strconv.Itoa(head.Status))
 	}
-	return d.AppendTrailers(d.out, head.Fields)
+	return d.AppendTrailers(out, head.Fields)
 }
 
 func (d *standard) AppendTrailers(out []byte, fields []message.Field) []byte {
-	d.out = out
+	out = d.encoder.beginBlock(out)
 	for i := range fields {
-		d.put(fields[i].Name, fields[i].Value, fields[i].Sensitive)
+		if f := &fields[i]; f.Sensitive {
+			out = d.encoder.appendLiteral(out, secretLiteral, f.Name, f.Value)
+		} else {
+			out = d.encoder.appendField(out, f.Name, f.Value)
+		}
 	}
-	out, d.out = d.out, nil
 	return out
 }
 
@@ -95,7 +85,7 @@ func (d *standard) emit(f hpack.HeaderField) {
 		d.cookies++
 	}
 	if !d.tooLarge() {
-		d.fields = append(d.fields, message.Field{Name: f.Name, Value: f.Value, Sensitive: f.Sensitive})
+		d.fields = message.AppendField(d.fields, f.Name, f.Value, f.Sensitive)
 	}
 }
 

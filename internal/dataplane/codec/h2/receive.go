@@ -83,7 +83,7 @@ func (c *Conn) lookUp(id uint32) (*Stream, *connError) {
 	if id > c.lastStream || id%2 == 0 {
 		return nil, protocolError("a frame for a stream that was never opened")
 	}
-	return c.streams[id], nil
+	return c.streams.get(id), nil
 }
 
 func (c *Conn) receiveData(f *frame) *connError {
@@ -159,7 +159,7 @@ func (c *Conn) receiveReset(f *frame) *connError {
 }
 
 func (c *Conn) receiveLinkFrame(f *frame) {
-	s := c.streams[f.stream]
+	s := c.streams.get(f.stream)
 	switch {
 	case s == nil || c.link == nil:
 	case f.kind == frameFailure:
@@ -268,7 +268,7 @@ func (c *Conn) changePeerWindow(window int64) *connError {
 		return err
 	}
 	c.peerWindow = window
-	for _, s := range c.streams {
+	for s := range c.streams.all() {
 		s.sendWindow += change
 		if s.sendWindow > maxWindow {
 			return &connError{codeFlowControl, "a stream's window overflows"}
@@ -306,8 +306,8 @@ func (c *Conn) receiveGoAway(f *frame) *connError {
 		c.owner.GoAway()
 	}
 	c.retiring = true
-	for id, s := range c.streams {
-		if id > last && s.receiving == awaitingHead {
+	for s := range c.streams.all() {
+		if s.id > last && s.receiving == awaitingHead {
 			s.fail(failure.Failure{Reason: failure.Refused, Progress: failure.Unsent, Detail: "the backend is closing the connection"})
 		}
 	}

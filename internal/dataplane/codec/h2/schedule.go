@@ -56,7 +56,7 @@ func (c *Conn) changeSendWindow(change int64) {
 
 // starved reports whether the bodies of open streams are keeping the connection's window from new ones.
 func (c *Conn) starved() bool {
-	return !c.windowLowSince.IsZero() && c.sharesBackend() && c.ready && len(c.streams) > 0 &&
+	return !c.windowLowSince.IsZero() && c.sharesBackend() && c.ready && c.streams.count > 0 &&
 		c.loop.Now().Sub(c.windowLowSince) > starvedAfter
 }
 
@@ -70,7 +70,7 @@ func (s *Stream) waitForConnection() {
 	if s.isLight(s.pending.Len()) {
 		queue = &c.waitingLight
 	}
-	if len(*queue) > 2*len(c.streams) {
+	if len(*queue) > 2*c.streams.count {
 		// A stream that ends while it waits stays in the queue, and if the peer gives no credit nothing else removes it.
 		*queue = slices.DeleteFunc(*queue, (*Stream).removed)
 	}

@@ -91,7 +91,7 @@ func (c *Conn) add(s *Stream, id uint32) *Stream {
 	c.followShare()
 	now := c.loop.Now()
 	s.conn, s.id, s.opened, s.lastCredit, s.credit, s.sendWindow = c, id, now, now, c.initialWindow, c.peerWindow
-	c.streams[id] = s
+	c.streams.add(s)
 	return s
 }
 
@@ -252,6 +252,6 @@ func (s *Stream) remove() {
 	s.pending.Clear(&c.loop.Buffers)
 	c.loop.Unstalled(&s.stall)
 	c.loop.EndFlow(&s.flow)
-	delete(c.streams, s.id)
+	c.streams.remove(s)
 	c.closeIfFinished()
 }

@@ -19,7 +19,7 @@ func PrepareFields(fields []message.Field) (length int64, err error) {
 	length = message.UnknownLength
 	for i := range fields {
 		f := &fields[i]
-		if !validName(f.Name) || !message.ValidValue(f.Value) {
+		if !message.ValidLowerToken(f.Name) || !message.ValidValue(f.Value) {
 			return 0, errField
 		}
 		switch f.Name {
@@ -38,15 +38,6 @@ func PrepareFields(fields []message.Field) (length int64, err error) {
 		}
 	}
 	return length, nil
-}
-
-func validName(name string) bool {
-	for i := range len(name) {
-		if c := name[i]; !message.IsTokenByte(c) || 'A' <= c && c <= 'Z' {
-			return false
-		}
-	}
-	return name != ""
 }
 
 // PrepareRequest checks a request (RFC 9113 §8.3.1) and sets its Length.

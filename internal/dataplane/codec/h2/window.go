@@ -46,7 +46,7 @@ func (c *Conn) followShare() {
 	c.initialWindow += change
 	c.overdraft = max(c.overdraft, firstWindow-c.initialWindow)
 	c.writeFrame(frameSettings, 0, 0, appendSetting(nil, settingInitialWindow, uint32(c.initialWindow)))
-	for _, s := range c.streams {
+	for s := range c.streams.all() {
 		s.credit += change
 		s.considerCredit()
 	}
@@ -137,7 +137,7 @@ func (s *streamSource) OnShrunk() {
 
 // receiveCreditReturn takes a request for credit to be returned or, with flagAck, the credit itself.
 func (c *Conn) receiveCreditReturn(f *frame) *connError {
-	s := c.streams[f.stream]
+	s := c.streams.get(f.stream)
 	if s == nil || c.link == nil || len(f.payload) < 4 {
 		return nil
 	}

@@ -119,7 +119,7 @@ func parseFields(fields []message.Field, block string, repair bool) ([]message.F
 		if !found || !message.ValidToken(name) && (!repair || !ValidReplyName(name)) {
 			return nil, errFieldName
 		}
-		fields = append(fields, message.Field{Name: name, Value: message.TrimSpace(value)})
+		fields = message.AppendField(fields, name, message.TrimSpace(value), false)
 	}
 }
 

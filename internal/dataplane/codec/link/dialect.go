@@ -75,12 +75,13 @@ func (*Dialect) AppendTrailers(out []byte, fields []message.Field) []byte {
 	return out
 }
 
-func (r *reader) start() (version message.Version, flags byte, terms message.Terms) {
-	version, flags = message.Version(r.byte()), r.byte()
-	return version, flags, message.Terms{
-		Insist: flags&flagInsist != 0, Refusable: flags&flagRefusable != 0, Probe: flags&flagProbe != 0, Load: r.number(),
-		LongLived: flags&flagLongLived != 0,
-	}
+func (r *reader) start() (version message.Version, flags byte, load int32) {
+	return message.Version(r.byte()), r.byte(), r.number()
+}
+
+func setTerms(terms *message.Terms, flags byte, load int32) {
+	terms.Insist, terms.Refusable, terms.Probe = flags&flagInsist != 0, flags&flagRefusable != 0, flags&flagProbe != 0
+	terms.LongLived, terms.Load = flags&flagLongLived != 0, load
 }
 
 // head reads the fields into a new head, with room for extra more, such as the caller's identity.
@@ -91,7 +92,8 @@ func (r *reader) head(headBuffer *message.HeadBuffer, extra int) *message.Head {
 	}
 	head := headBuffer.NewHead(count + extra)
 	for range count {
-		head.Fields = append(head.Fields, message.Field{Sensitive: r.byte()&flagSensitive != 0, Name: r.text(), Value: r.text()})
+		flags, name, value := r.byte(), r.text(), r.text()
+		head.Fields = message.AppendField(head.Fields, name, value, flags&flagSensitive != 0)
 	}
 	return head
 }
@@ -106,16 +108,16 @@ func validFields(fields []message.Field, validName func(string) bool) bool {
 // certificate says who it is, not that it runs our code.
 func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*message.Head, error) {
 	r := reader{rest: string(block)}
-	version, flags, terms := r.start()
-	terms.PodUID = r.text()
-	method, target, scheme, authority := r.text(), r.text(), r.text(), r.text()
+	version, flags, load := r.start()
+	podUID, method, target, scheme, authority := r.text(), r.text(), r.text(), r.text(), r.text()
 	head := r.head(headBuffer, 1)
-	head.Version, head.Terms, head.First = version, terms, flags&flagFirst != 0
+	setTerms(&head.Terms, flags, load)
+	head.Version, head.Terms.PodUID, head.First = version, podUID, flags&flagFirst != 0
 	switch {
 	case r.failed:
 	case version == message.Opaque:
 		head.Fields = nil
-		if !terms.Probe {
+		if !head.Terms.Probe {
 			head.Length = message.UnknownLength
 		}
 		return head, nil
@@ -133,18 +135,19 @@ func (*Dialect) DecodeRequest(headBuffer *message.HeadBuffer, block []byte) (*me
 // DecodeReply implements h2.Dialect.
 func (*Dialect) DecodeReply(headBuffer *message.HeadBuffer, block []byte, request *message.Head) (*message.Head, error) {
 	r := reader{rest: string(block)}
-	version, flags, terms := r.start()
+	version, flags, load := r.start()
 	status, phrase := int(r.number()), r.text()
 	head := r.head(headBuffer, 0)
+	setTerms(&head.Terms, flags, load)
 	if flags&flagStreams != 0 {
-		terms.StreamsApart, terms.Streams = true, r.number()
+		head.Terms.StreamsApart, head.Terms.Streams = true, r.number()
 	}
-	head.Version, head.Terms, head.Status, head.Phrase = version, terms, status, phrase
+	head.Version, head.Status, head.Phrase = version, status, phrase
 	head.Last = flags&flagLast != 0
 	switch {
 	case r.failed || status < 100 || status > 999:
 	case request.Version == message.Opaque:
-		return Connected(terms), nil
+		return Connected(head.Terms), nil
 	case request.Version == message.HTTP2:
 		head.Version = message.HTTP2
 		return head, h2.PrepareReply(head, request)

@@ -50,6 +50,12 @@ func (r *reader) wideNumber() (n uint64) {
 func (r *reader) number() int32 { return int32(min(r.wideNumber(), math.MaxInt32)) }
 
 func (r *reader) text() string {
+	// Nearly every length takes one byte.
+	if s := r.rest; s != "" && s[0] < 0x80 && int(s[0]) < len(s) {
+		end := 1 + int(s[0])
+		r.rest = s[end:]
+		return s[1:end]
+	}
 	n := int(r.number())
 	if n > len(r.rest) {
 		r.failed = true
