@@ -63,6 +63,7 @@ type report struct {
 	// services holds the Services read so far, by namespace. defaultNamespace is for objects that name none.
 	services         map[string][]service
 	defaultNamespace string
+	scaling          scaling
 }
 
 // fail and warn take a place, which may be empty, such as a file and line.

@@ -67,6 +67,7 @@ func checkCluster(ctx context.Context, r *report, client *kube.Client, only stri
 	}
 	c.skipped("nodes", c.checkNodes(ctx))
 	c.skipped("the installation", c.checkInstallation(ctx))
+	c.skipped("Cilium's settings", c.checkCilium(ctx))
 
 	scope := ""
 	if only != "" {
@@ -83,6 +84,10 @@ func checkCluster(ctx context.Context, r *report, client *kube.Client, only stri
 			return c.checkItem(item{of, text})
 		}))
 	}
+	c.skipped("horizontalpodautoscalers", c.list(ctx, "/apis/autoscaling/v2"+scope+"/horizontalpodautoscalers", func(text json.RawMessage) error {
+		return c.noteAutoscaler(item{text: text}, noLocation)
+	}))
+	c.checkAutoscalers()
 	return nil
 }
 

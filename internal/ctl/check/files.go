@@ -5,12 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/ctl/input"
@@ -52,52 +46,29 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 			r.unquoted(o, o.PodPath.To("metadata", "annotations"))
 		}
 	}
-}
-
-// manifestsIn returns name itself, or the manifests at any depth of a folder.
-func (r *report) manifestsIn(name string) []string {
-	if info, err := os.Stat(name); name == input.Stdin || err != nil || !info.IsDir() {
-		return []string{name}
-	}
-	var files []string
-	// Through os.DirFS, name itself may be a symbolic link.
-	err := fs.WalkDir(os.DirFS(name), ".", func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			r.fail(name, err.Error())
-		case entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), "."):
-			return fs.SkipDir
-		case !entry.IsDir() && manifest.IsManifest(path) && !isForAnotherTool(entry.Name()):
-			files = append(files, filepath.Join(name, path))
-		}
-		return nil
-	})
-	if err != nil || len(files) == 0 {
-		r.fail(name, "the folder holds no .yaml, .yml or .json file")
-	}
-	return files
-}
-
-// isForAnotherTool recognises the files that lie among manifests and need have no kind.
-func isForAnotherTool(name string) bool {
-	stem := strings.TrimSuffix(name, filepath.Ext(name))
-	return stem == "kustomization" || stem == "Chart" || stem == "values"
+	r.checkAutoscalers()
 }
 
 func (r *report) read(file string, stdin io.Reader, defaultNamespace string) []fileObject {
-	_, sources, err := input.Read(file, stdin)
-	r.unreadable(err)
+	data, sources, err := input.Read(file, stdin)
+	r.unreadable(err, data)
 	if err == nil && len(sources) == 0 && file == input.Stdin {
 		r.fail("", "standard input holds no object")
 	}
 	var objects []fileObject
 	for _, source := range sources {
+		for _, key := range source.Repeats() {
+			r.warn(fmt.Sprintf("%s:%d", source.File, key.Line), fmt.Sprintf("%q appears twice, and only the last counts", key.Value))
+		}
 		switch object, err := input.Decode(source); {
 		case err != nil:
-			r.unreadable(err)
+			r.unreadable(err, data)
 		case object.Role == inject.Unrelated:
 			if source.Is("", "ServiceAccount") {
 				r.accounts.add(cmp.Or(source.Text("metadata", "namespace"), defaultNamespace), source.Text("metadata", "name"))
+			}
+			if source.Is("autoscaling", autoscalerKind) {
+				r.unreadable(r.noteAutoscaler(source, fileObject{object, source}.locate), data)
 			}
 			r.unrelated(fileObject{object, source})
 		default:
@@ -116,9 +87,14 @@ func (r *report) unrelated(o fileObject) {
 	}
 }
 
-func (r *report) unreadable(err error) {
+// unreadable reports err, if there is one, about a file that holds data.
+func (r *report) unreadable(err error, data []byte) {
 	if located, ok := errors.AsType[*manifest.Error](err); ok {
-		r.fail(fmt.Sprintf("%s:%d", located.File, located.Line), located.Err.Error())
+		message := located.Err.Error()
+		if helmAction.Match(data) {
+			message += "; if this is a chart's template, " + renderFirst("CHART")
+		}
+		r.fail(fmt.Sprintf("%s:%d", located.File, located.Line), message)
 	} else if err != nil {
 		r.fail("", err.Error())
 	}
@@ -126,16 +102,8 @@ func (r *report) unreadable(err error) {
 
 // unquoted finds values of ours that kubectl would read as a number or a Boolean, and so refuse.
 func (r *report) unquoted(o fileObject, annotations jsonpatch.Path) {
-	node := o.source.Node
-	for _, step := range annotations {
-		var fields map[string]yaml.Node
-		if node.Decode(&fields) != nil || fields[step].Kind == 0 {
-			return
-		}
-		node = new(fields[step])
-	}
-	for i := 0; i+1 < len(node.Content); i += 2 {
-		key, value := node.Content[i].Value, node.Content[i+1]
+	for name, value := range o.source.Entries(annotations...) {
+		key := name.Value
 		// Asked for a bool, the decoder also takes the on, off, yes and no of kubectl's YAML 1.1.
 		isBool := value.Style == 0 && value.ShortTag() != "!!null" && value.Decode(new(bool)) == nil
 		if _, ours := policy.Lookup(key); ours && (isBool || value.ShortTag() == "!!int" || value.ShortTag() == "!!float") {

@@ -35,6 +35,7 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 		}
 		return
 	}
+	r.noteMeshed(o)
 	for _, warning := range voidRules(o.Pod, known) {
 		r.warn(locate(o.PodPath.To("metadata", "annotations")), o.String()+": "+warning)
 	}

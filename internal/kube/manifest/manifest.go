@@ -5,7 +5,9 @@ package manifest
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -99,13 +101,13 @@ func (o *Object) readType() error {
 	if o.Node.Kind != yaml.MappingNode {
 		return o.Errorf(nil, "want a Kubernetes object, found %s", describe(o.Node))
 	}
-	seen := map[string]bool{}
-	for i := 0; i < len(o.Node.Content); i += 2 {
-		key := o.Node.Content[i]
-		if seen[key.Value] && key.Tag != mergeTag {
-			return &Error{o.File, key.Line, fmt.Errorf("%q appears twice; is a --- missing between two objects?", key.Value)}
-		}
-		seen[key.Value] = true
+	// kubectl takes the last of a repeated key, and so do we, unless that would lose a whole object without a word.
+	repeats := o.Repeats()
+	isRepeated := func(name string) bool {
+		return slices.ContainsFunc(repeats, func(key *yaml.Node) bool { return key.Value == name })
+	}
+	if isRepeated("kind") && isRepeated("metadata") {
+		return &Error{o.File, repeats[0].Line, fmt.Errorf("%q appears twice; is a --- missing between two objects?", repeats[0].Value)}
 	}
 	if kind := o.Text("kind"); kind != "" {
 		o.Kind = kind
@@ -119,6 +121,19 @@ func (o *Object) readType() error {
 	return nil
 }
 
+// Repeats returns each top-level key that has the name of an earlier one. Of those with one name, the last counts.
+func (o Object) Repeats() (keys []*yaml.Node) {
+	seen := map[string]bool{}
+	for i := 0; i < len(o.Node.Content); i += 2 {
+		key := o.Node.Content[i]
+		if seen[key.Value] && key.Tag != mergeTag {
+			keys = append(keys, key)
+		}
+		seen[key.Value] = true
+	}
+	return keys
+}
+
 // Is reports whether the object has this API group ("" for core) and kind. One with no apiVersion is in any group.
 func (o Object) Is(group, kind string) bool {
 	own, _, grouped := strings.Cut(o.APIVersion, "/")
@@ -126,6 +141,15 @@ func (o Object) Is(group, kind string) bool {
 		own = ""
 	}
 	return o.Kind == kind && (own == group || o.APIVersion == "")
+}
+
+// Entries yields the keys and values of the mapping at a path, if there is one.
+func (o Object) Entries(path ...string) iter.Seq2[*yaml.Node, *yaml.Node] {
+	node, _, found := o.find(path)
+	if !found {
+		node = &yaml.Node{}
+	}
+	return entries(node)
 }
 
 // Text returns the scalar at a path of keys and list indices, or "".
