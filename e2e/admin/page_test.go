@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/outrigger-mesh/outrigger/e2e/browser"
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 )
@@ -58,26 +59,26 @@ endpoints:
 // One test, since starting Chromium is most of the cost.
 func TestThePageInABrowser(t *testing.T) {
 	t.Parallel()
-	b := newBrowser(t)
+	b := browser.New(t)
 	s := newShop(t, harness.Options{}, 3)
 	search := addFleet(t, s.lab, 500)
 	admin := portForward(t, s.web)
 	step := func(name string, run func(t *testing.T, web *harness.Pod)) {
 		t.Run(name, func(t *testing.T) {
-			b.t = t
+			b.T = t
 			run(t, s.web.For(t))
 		})
-		b.t = t
+		b.T = t
 	}
-	b.open("http://" + admin + "/")
+	b.Open("http://" + admin + "/")
 
 	step("follows three backends live", func(t *testing.T, web *harness.Pod) {
-		b.awaitText("body", "shop/web", "ready", "expires in 23 h", "connected", "No calls yet")
+		b.AwaitText("body", "shop/web", "ready", "expires in 23 h", "connected", "No calls yet")
 		harness.Count(t, 60, web.HTTP1Caller(s.cart.URL("/")))
-		b.awaitText("#traffic", "shop/cart:80", s.cart.Addr(), "\t60\t3 / 3\t3")
-		b.awaitText("#clusters", "shop/cart-0", "shop/cart-2", "33%", "balancer p2c")
-		b.awaitCount(".circle .inside .arc", 3)
-		b.screenshot("three")
+		b.AwaitText("#traffic", "shop/cart:80", s.cart.Addr(), "\t60\t3 / 3\t3")
+		b.AwaitText("#clusters", "shop/cart-0", "shop/cart-2", "33%", "balancer p2c")
+		b.AwaitCount(".circle .inside .arc", 3)
+		b.Screenshot("three")
 
 		s.cart.Annotate("balancer", "round-robin")
 		web.AwaitSetting(s.cart.Addr(), "balancer", "round-robin")
@@ -85,29 +86,29 @@ func TestThePageInABrowser(t *testing.T) {
 		for range 30 {
 			web.Get(s.cart.URL("/"))
 		}
-		b.awaitText("#findings", "backend-ejected", "shop/cart-1")
-		b.awaitText("#clusters", "ejected for", "round-robin from service")
-		b.awaitText("#events", "ejection")
-		b.awaitCount(".circle .bad .arc", 1)
-		b.screenshot("three-ejected")
+		b.AwaitText("#findings", "backend-ejected", "shop/cart-1")
+		b.AwaitText("#clusters", "ejected for", "round-robin from service")
+		b.AwaitText("#events", "ejection")
+		b.AwaitCount(".circle .bad .arc", 1)
+		b.Screenshot("three-ejected")
 	})
 
 	step("draws the window among 500 backends", func(t *testing.T, web *harness.Pod) {
 		harness.Count(t, 200, web.HTTP1Caller("http://"+search+"/"))
-		b.click(`[data-select="shop/search:80"] button`)
-		b.awaitCount(".circle .arc", 500)
-		b.awaitCount(".backends tbody tr", 500)
+		b.Click(`[data-select="shop/search:80"] button`)
+		b.AwaitCount(".circle .arc", 500)
+		b.AwaitCount(".backends tbody tr", 500)
 		window := web.Explain(search).Destination.WindowCount
 		if window < 12 || window > 100 {
 			t.Errorf("the window holds %d", window)
 		}
-		b.awaitCount(".circle .inside", window)
-		b.await("document.querySelector('.circle').textContent", fmt.Sprintf("%d of 500", window))
-		b.screenshot("five-hundred")
-		b.resize(420, 900)
-		b.await("document.documentElement.scrollWidth <= innerWidth", "true")
-		b.screenshot("narrow")
-		b.resize(1360, 900)
+		b.AwaitCount(".circle .inside", window)
+		b.Await("document.querySelector('.circle').textContent", fmt.Sprintf("%d of 500", window))
+		b.Screenshot("five-hundred")
+		b.Resize(420, 900)
+		b.Await("document.documentElement.scrollWidth <= innerWidth", "true")
+		b.Screenshot("narrow")
+		b.Resize(1360, 900)
 	})
 
 	step("shows each caller, and why it was refused", func(t *testing.T, web *harness.Pod) {
@@ -118,60 +119,60 @@ func TestThePageInABrowser(t *testing.T) {
 		outsider.Get(web.URL(8080, "/"))
 		s.backends[0].For(t).Get(web.URL(8080, "/public/a"))
 		s.backends[0].For(t).Get(web.URL(8080, "/admin?secret=1"))
-		b.awaitText("#callers", "paths: [/public/*]", "mutual TLS", "refused 1", "no allow rule of shop/web admits GET /admin from", outsider.IP().String(), "plaintext")
-		b.screenshot("callers")
+		b.AwaitText("#callers", "paths: [/public/*]", "mutual TLS", "refused 1", "no allow rule of shop/web admits GET /admin from", outsider.IP().String(), "plaintext")
+		b.Screenshot("callers")
 		web.Annotate("allow", "")
 	})
 
 	step("shows markup and control characters as text", func(t *testing.T, web *harness.Pod) {
 		web.Annotate("window", hostile)
-		b.awaitText("#findings", "bad-annotation", "<img src=x onerror=window.hacked=1>")
-		b.awaitText("#clusters", `<img src=x onerror=window.hacked=1>\u{1b}[2J\u{9b}2J\u{202e}`)
-		b.eval(`document.getElementById("explain-address").value = "<b>bold</b>"`)
-		b.click("#explain-form button")
-		b.awaitText("#explanation", "<b>bold</b>")
-		b.await(`[window.hacked, document.querySelectorAll("main img, main b").length].join()`, ",0")
-		if hacked := b.eval("window.hacked"); hacked != "undefined" {
+		b.AwaitText("#findings", "bad-annotation", "<img src=x onerror=window.hacked=1>")
+		b.AwaitText("#clusters", `<img src=x onerror=window.hacked=1>\u{1b}[2J\u{9b}2J\u{202e}`)
+		b.Eval(`document.getElementById("explain-address").value = "<b>bold</b>"`)
+		b.Click("#explain-form button")
+		b.AwaitText("#explanation", "<b>bold</b>")
+		b.Await(`[window.hacked, document.querySelectorAll("main img, main b").length].join()`, ",0")
+		if hacked := b.Eval("window.hacked"); hacked != "undefined" {
 			t.Error("a name ran as a script")
 		}
 	})
 
 	step("explains an address", func(t *testing.T, _ *harness.Pod) {
-		b.eval(fmt.Sprintf(`document.getElementById("explain-address").value = %q`, s.cart.Addr()))
-		b.click("#explain-form button")
-		b.awaitText("#explanation", "is the Service port shop/cart:80")
-		b.awaitCount(".circle .arc", 3)
-		call[struct{}](b, "Emulation.setEmulatedMedia", parameters{"features": []parameters{{"name": "prefers-color-scheme", "value": "dark"}}})
-		b.screenshot("explained-dark")
+		b.Eval(fmt.Sprintf(`document.getElementById("explain-address").value = %q`, s.cart.Addr()))
+		b.Click("#explain-form button")
+		b.AwaitText("#explanation", "is the Service port shop/cart:80")
+		b.AwaitCount(".circle .arc", 3)
+		b.SetDark(true)
+		b.Screenshot("explained-dark")
 	})
 
 	step("loads nothing from elsewhere and has no errors", func(t *testing.T, _ *harness.Pod) {
-		origins := b.eval(`[...new Set(performance.getEntriesByType("resource").map((r) => new URL(r.name).origin))]`)
-		if origins != "http://"+admin || len(b.complaints) > 0 {
-			t.Errorf("it loaded from %s, and the console has %s", origins, b.complaints)
+		origins := b.Eval(`[...new Set(performance.getEntriesByType("resource").map((r) => new URL(r.name).origin))]`)
+		if origins != "http://"+admin || len(b.Complaints) > 0 {
+			t.Errorf("it loaded from %s, and the console has %s", origins, b.Complaints)
 		}
 	})
 
 	step("is closed to other pages", func(t *testing.T, web *harness.Pod) {
 		other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html>") }))
 		defer other.Close()
-		b.open(other.URL + "/")
-		if got := b.eval(`fetch("http://` + admin + `/status").then((reply) => reply.text())`); !strings.HasPrefix(got, "TypeError") {
+		b.Open(other.URL + "/")
+		if got := b.Eval(`fetch("http://` + admin + `/status").then((reply) => reply.text())`); !strings.HasPrefix(got, "TypeError") {
 			t.Errorf("another page read %s", got)
 		}
-		b.eval(`fetch("http://` + admin + `/logging?level=debug", {method: "POST", mode: "no-cors"})`)
-		b.eval(`fetch("http://` + admin + `/explain?addr=10.96.200.9:80", {mode: "no-cors", referrerPolicy: "no-referrer"})`)
+		b.Eval(`fetch("http://` + admin + `/logging?level=debug", {method: "POST", mode: "no-cors"})`)
+		b.Eval(`fetch("http://` + admin + `/explain?addr=10.96.200.9:80", {mode: "no-cors", referrerPolicy: "no-referrer"})`)
 		if level := harness.AdminJSON[api.Logging](web, "/logging").Level; level != "info" || strings.Contains(web.Admin("/endpoints"), "10.96.200.9") {
 			t.Errorf("another page changed something: the level is %s", level)
 		}
-		b.open("http://" + strings.Replace(admin, "127.0.0.1", "rebound.test", 1) + "/status")
-		b.awaitText("body", "answers only to localhost")
+		b.Open("http://" + strings.Replace(admin, "127.0.0.1", "rebound.test", 1) + "/status")
+		b.AwaitText("body", "answers only to localhost")
 	})
 
 	step("says when the sidecar has gone", func(_ *testing.T, web *harness.Pod) {
-		b.open("http://" + admin + "/")
-		b.awaitText("body", "shop/web")
+		b.Open("http://" + admin + "/")
+		b.AwaitText("body", "shop/web")
 		web.Sidecar.Kill()
-		b.awaitText("body", "The sidecar does not answer")
+		b.AwaitText("body", "The sidecar does not answer")
 	})
 }

@@ -1,4 +1,5 @@
-package admin_test
+// Package browser drives a headless Chromium, for the tests of web pages.
+package browser
 
 import (
 	"bufio"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -18,21 +20,23 @@ import (
 
 var screenshots = flag.String("screenshots", "", "write pictures of the page into this `folder`")
 
-// browser is one tab of a headless Chromium, driven by the DevTools protocol over a pipe.
-type browser struct {
-	t        *testing.T
+// Browser is one tab of a headless Chromium, driven by the DevTools protocol over a pipe.
+type Browser struct {
+	// T is the test that a failure ends. A subtest sets it to itself.
+	T        *testing.T
 	commands *os.File
 	pipe     *os.File
 	replies  *bufio.Reader
 	session  string
 	lastID   int
-	// complaints holds uncaught exceptions and violations of the page's security policy.
-	complaints []string
+	// Complaints holds uncaught exceptions and violations of the page's security policy.
+	Complaints []string
 }
 
 type parameters map[string]any
 
-func newBrowser(t *testing.T) *browser {
+// New starts a browser that ends with the test, and that can reach 127.0.0.1 only.
+func New(t *testing.T) *Browser {
 	program := cmp.Or(os.Getenv("CHROMIUM"), "chromium")
 	harness.Need(t, program)
 	commandsOut, commandsIn, err := os.Pipe()
@@ -57,24 +61,24 @@ func newBrowser(t *testing.T) *browser {
 	commandsOut.Close()
 	repliesIn.Close()
 	t.Cleanup(func() {
-		syscall.Kill(-chromium.Process.Pid, syscall.SIGKILL)
-		chromium.Wait()
+		_ = syscall.Kill(-chromium.Process.Pid, syscall.SIGKILL)
+		_ = chromium.Wait()
 		commandsIn.Close()
 		repliesOut.Close()
 		harness.Eventually(t, func() error { return os.RemoveAll(home) })
 	})
 
-	b := &browser{t: t, commands: commandsIn, pipe: repliesOut, replies: bufio.NewReader(repliesOut)}
+	b := &Browser{T: t, commands: commandsIn, pipe: repliesOut, replies: bufio.NewReader(repliesOut)}
 	target := call[struct{ TargetID string }](b, "Target.createTarget", parameters{"url": "about:blank"})
 	b.session = call[struct{ SessionID string }](b, "Target.attachToTarget", parameters{"targetId": target.TargetID, "flatten": true}).SessionID
 	call[struct{}](b, "Runtime.enable", nil)
 	call[struct{}](b, "Log.enable", nil)
-	b.resize(1360, 900)
+	b.Resize(1360, 900)
 	return b
 }
 
-func call[T any](b *browser, method string, params parameters) T {
-	b.t.Helper()
+func call[T any](b *Browser, method string, params parameters) T {
+	b.T.Helper()
 	b.lastID++
 	command, err := json.Marshal(struct {
 		ID      int        `json:"id"`
@@ -82,13 +86,13 @@ func call[T any](b *browser, method string, params parameters) T {
 		Method  string     `json:"method"`
 		Params  parameters `json:"params,omitempty"`
 	}{b.lastID, b.session, method, params})
-	harness.Must(b.t, err)
+	harness.Must(b.T, err)
 	_, err = b.commands.Write(append(command, 0))
-	harness.Must(b.t, err)
-	b.pipe.SetReadDeadline(time.Now().Add(2 * harness.Patience))
+	harness.Must(b.T, err)
+	harness.Must(b.T, b.pipe.SetReadDeadline(time.Now().Add(2*harness.Patience)))
 	for {
 		text, err := b.replies.ReadBytes(0)
-		harness.Must(b.t, err)
+		harness.Must(b.T, err)
 		var message struct {
 			ID     int
 			Method string
@@ -96,60 +100,83 @@ func call[T any](b *browser, method string, params parameters) T {
 			Result T
 			Error  json.RawMessage
 		}
-		harness.Must(b.t, json.Unmarshal(text[:len(text)-1], &message))
+		harness.Must(b.T, json.Unmarshal(text[:len(text)-1], &message))
 		switch {
 		case message.Method == "Runtime.exceptionThrown", message.Params.Entry.Source == "security":
-			b.complaints = append(b.complaints, string(text))
+			b.Complaints = append(b.Complaints, string(text))
 		case message.ID != b.lastID:
 		case message.Error != nil:
-			b.t.Fatalf("%s: %s", method, message.Error)
+			b.T.Fatalf("%s: %s", method, message.Error)
 		default:
 			return message.Result
 		}
 	}
 }
 
-func (b *browser) resize(width, height int) {
+// SetDark sets whether the reader prefers dark colours.
+func (b *Browser) SetDark(dark bool) {
+	scheme := "light"
+	if dark {
+		scheme = "dark"
+	}
+	call[struct{}](b, "Emulation.setEmulatedMedia", parameters{"features": []parameters{{"name": "prefers-color-scheme", "value": scheme}}})
+}
+
+// Resize sets the size of the window.
+func (b *Browser) Resize(width, height int) {
 	call[struct{}](b, "Emulation.setDeviceMetricsOverride", parameters{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
 }
 
-func (b *browser) open(url string) {
+// Open loads a page, and waits for it.
+func (b *Browser) Open(url string) {
 	call[struct{}](b, "Page.navigate", parameters{"url": url})
-	b.await(fmt.Sprintf("location.href == %q && document.readyState", url), "complete")
+	b.Await(fmt.Sprintf("location.href == %q && document.readyState", url), "complete")
 }
 
-// eval returns a JavaScript expression's value as text, or the exception that it threw.
-func (b *browser) eval(expression string) string {
-	b.t.Helper()
+// Eval returns a JavaScript expression's value as text, or the exception that it threw.
+func (b *Browser) Eval(expression string) string {
+	b.T.Helper()
 	return call[struct{ Result struct{ Value string } }](b, "Runtime.evaluate", parameters{
 		"expression": "(async () => " + expression + ")().then(String, String)", "awaitPromise": true,
 	}).Result.Value
 }
 
-// await waits until the expression's value contains each of phrases.
-func (b *browser) await(expression string, phrases ...string) {
-	b.t.Helper()
-	harness.Eventually(b.t, func() error { return containsAll(b.eval(expression), phrases...) })
+// Await waits until the expression's value contains each of phrases.
+func (b *Browser) Await(expression string, phrases ...string) {
+	b.T.Helper()
+	harness.Eventually(b.T, func() error {
+		text := b.Eval(expression)
+		for _, phrase := range phrases {
+			if !strings.Contains(text, phrase) {
+				return fmt.Errorf("no %q in:\n%s", phrase, text)
+			}
+		}
+		return nil
+	})
 }
 
-func (b *browser) awaitText(selector string, phrases ...string) {
-	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%q).innerText", selector), phrases...)
+// AwaitText waits until the selected element's text contains each of phrases.
+func (b *Browser) AwaitText(selector string, phrases ...string) {
+	b.T.Helper()
+	b.Await(fmt.Sprintf("document.querySelector(%q).innerText", selector), phrases...)
 }
 
-func (b *browser) awaitCount(selector string, want int) {
-	b.t.Helper()
-	b.await(fmt.Sprintf("`${document.querySelectorAll(%q).length}` === '%d' || document.querySelectorAll(%[1]q).length", selector, want), "true")
+// AwaitCount waits until the selector matches so many elements.
+func (b *Browser) AwaitCount(selector string, want int) {
+	b.T.Helper()
+	b.Await(fmt.Sprintf("`${document.querySelectorAll(%q).length}` === '%d' || document.querySelectorAll(%[1]q).length", selector, want), "true")
 }
 
-func (b *browser) click(selector string) {
-	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%q).click()", selector), "undefined")
+// Click waits for the selected element, and clicks it.
+func (b *Browser) Click(selector string) {
+	b.T.Helper()
+	b.Await(fmt.Sprintf("document.querySelector(%q).click()", selector), "undefined")
 }
 
-func (b *browser) screenshot(name string) {
+// Screenshot saves a picture of the page, if the flag -screenshots names a folder.
+func (b *Browser) Screenshot(name string) {
 	if *screenshots != "" {
 		picture := call[struct{ Data []byte }](b, "Page.captureScreenshot", parameters{"captureBeyondViewport": true})
-		harness.Must(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture.Data, 0o644))
+		harness.Must(b.T, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture.Data, 0o644))
 	}
 }
