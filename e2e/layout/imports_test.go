@@ -21,7 +21,9 @@ var mayImport = map[string][]string{
 	"internal/controller": {
 		"internal/kube", "internal/process", "internal/contract", "internal/identity", "deploy/webhook", "lb", "mtls", "intercept",
 	},
-	"internal/ctl":     {"internal/process", "internal/contract", "internal/kube", "internal/lab", "internal/controller/ca", "lb"},
+	"internal/ctl": {
+		"internal/process", "internal/contract", "internal/kube", "internal/lab", "internal/controller/ca", "internal/sidecar/admin/page", "lb",
+	},
 	"internal/lab":     {"internal/process", "internal/contract", "intercept"},
 	"internal/testkit": {"internal", "deploy", "intercept", "lb", "mtls", "xdsclient"},
 }

@@ -17,6 +17,7 @@ type observer struct {
 	*telemetry.Recorder
 	log        *zap.Logger
 	journal    telemetry.Journal
+	edges      telemetry.Edges
 	taps       telemetry.Taps
 	accessLog  *telemetry.AccessLog
 	reportLoad func(*report.Request)
@@ -26,6 +27,7 @@ type observer struct {
 
 func (o *observer) Request(r *report.Request) {
 	o.Recorder.Request(r)
+	o.edges.Request(r)
 	o.reportLoad(r)
 	o.taps.Request(r)
 	o.accessLog.Request(r)

@@ -17,7 +17,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/process/localweb"
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin/page"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
@@ -55,6 +57,7 @@ type Options struct {
 	AccessLog *telemetry.AccessLog
 
 	Traffic      func(now time.Time) []api.Traffic
+	Edges        func(now time.Time) []api.Edge
 	Blockers     func() []string
 	ControlPlane func() api.ControlPlane
 	Certs        func() api.Certs
@@ -70,8 +73,9 @@ type server struct{ Options }
 func New(options Options) http.Handler {
 	s := &server{options}
 	mux := http.NewServeMux()
-	addPage(mux)
+	page.Add(mux)
 	mux.HandleFunc("GET /status", s.status)
+	mux.HandleFunc("GET /overview", s.overview)
 	mux.HandleFunc("GET /config", s.config)
 	mux.HandleFunc("GET /endpoints", s.endpoints)
 	mux.HandleFunc("GET /callers", s.callers)
@@ -87,7 +91,7 @@ func New(options Options) http.Handler {
 	for pattern, handler := range s.Routes {
 		mux.Handle(pattern, handler)
 	}
-	return guard(mux)
+	return localweb.Guard(mux, refuse)
 }
 
 func (s *server) state(ctx context.Context) (report.State, error) {
@@ -103,6 +107,11 @@ func (s *server) state(ctx context.Context) (report.State, error) {
 // status answers even when the data path does not, since that is when it is needed most.
 func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	state, err := s.state(r.Context())
+	reply(w, http.StatusOK, s.diagnose(state, err))
+}
+
+// diagnose returns the whole status. err is why the data path gave no state, if it gave none.
+func (s *server) diagnose(state report.State, err error) api.Status {
 	status := s.ownStatus(state)
 	status.Events = s.Journal.Latest()
 	d := newDiagnosis(status.Now)
@@ -124,7 +133,7 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	d.audited(status.Callers.Callers)
 	d.handshakes(status.Events)
 	status.Findings = d.sorted()
-	reply(w, http.StatusOK, status)
+	return status
 }
 
 // ownStatus is the part of the status that needs no look at each destination.

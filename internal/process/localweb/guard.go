@@ -1,4 +1,5 @@
-package admin
+// Package localweb protects what is served, without authentication, on the loopback of a machine that runs a browser.
+package localweb
 
 import (
 	"errors"
@@ -12,9 +13,9 @@ import (
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
-// guard keeps other web pages out. A port-forward puts this port on the operator's own loopback,
-// where every page open in their browser can send requests to it.
-func guard(next http.Handler) http.Handler {
+// Guard keeps other web pages out, since every page open in the operator's browser can send requests to their
+// loopback. It also keeps next's own pages from loading anything from elsewhere. refuse writes an error reply.
+func Guard(next http.Handler, refuse func(w http.ResponseWriter, status int, err error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", contentPolicy)
@@ -30,12 +31,12 @@ func guard(next http.Handler) http.Handler {
 	})
 }
 
-var errOtherPage = errors.New("the admin port does not answer requests made by other web pages")
+var errOtherPage = errors.New("this port does not answer requests made by other web pages")
 
 func checkOrigin(r *http.Request) error {
 	// A page whose DNS name has been pointed at 127.0.0.1 is same-origin; only Host gives it away.
 	if !isLoopbackHost(r.Host) {
-		return fmt.Errorf("the admin port answers only to localhost or a loopback address, not to Host %.80q", r.Host)
+		return fmt.Errorf("this port answers only to localhost or a loopback address, not to Host %.80q", r.Host)
 	}
 	if isLinkToPage(r) {
 		return nil
