@@ -33,6 +33,8 @@ type rig struct {
 	// proxies are the processes whose CPU time is charged.
 	proxies []*lab.Process
 	app     *testapp.App
+	// questions is how often the backend was asked for its count of requests, which includes those questions.
+	questions int
 	// generator is the load generator, while one runs.
 	generator atomic.Pointer[lab.Process]
 }

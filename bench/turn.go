@@ -64,7 +64,8 @@ func (r *rig) served() (int, error) {
 	}
 	var count int
 	_, err = fmt.Sscan(firstMatch(info, `CumReq: (\d+)`), &count)
-	return count, err
+	r.questions++
+	return count - r.questions, err
 }
 
 func (r *rig) proxyCPU() (total time.Duration, err error) {
