@@ -25,12 +25,17 @@ func withAndWithoutSidecars(t *testing.T, test func(t *testing.T, l *harness.Lab
 	}
 }
 
+// awaitDelayedAcks lets what has been sent be acknowledged, which Linux may put off for 200 ms. A connection that is cut
+// sooner is not idle: its sender repeats itself, and grpc-go's server gives up on that after 20 s, sidecar or not.
+func awaitDelayedAcks() { time.Sleep(250 * time.Millisecond) }
+
 // partition silently drops every packet between two pods. The controller stays in reach.
 func partition(t *testing.T, l *harness.Lab) (heal func()) {
 	run := func(verb string) {
 		_, err := l.Node.Run(harness.Context(t), lab.Command{Args: []string{"iptables", verb, "FORWARD", "-j", "DROP"}})
 		harness.Must(t, err)
 	}
+	awaitDelayedAcks()
 	run("-I")
 	return func() { run("-D") }
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -28,6 +29,7 @@ type route struct {
 	post       harness.Caller
 
 	lostStreams, lostRequests atomic.Int32
+	lastLoss                  atomic.Pointer[string]
 	// recovery is how long a request took that began as the network healed.
 	recovery time.Duration
 }
@@ -54,8 +56,9 @@ func (r *route) open(ctx context.Context, t *testing.T, caller *harness.Pod, add
 func (r *route) use(work *sync.WaitGroup, streams []io.ReadWriter) {
 	for _, stream := range streams {
 		work.Go(func() {
-			if echoes(stream) != nil {
+			if err := echoes(stream); err != nil {
 				r.lostStreams.Add(1)
+				r.lastLoss.Store(new(fmt.Sprintf("%T: %v", stream, err)))
 			}
 		})
 	}
@@ -125,6 +128,9 @@ func TestEverythingOutlastsAPartition(t *testing.T) {
 			r.name, r.lostStreams.Load(), len(r.busy)+len(r.idle), r.lostRequests.Load(), r.recovery)
 		if r.lostStreams.Load() > 0 || r.lostRequests.Load() > withoutSidecars.lostRequests.Load() || r.recovery > withoutSidecars.recovery+recoverWithin {
 			t.Errorf("%s did worse than with no sidecar", r.name)
+		}
+		if loss := r.lastLoss.Load(); loss != nil {
+			t.Logf("%s lost a stream of type %s", r.name, *loss)
 		}
 	}
 	ledger.expectNoRepeat(t)

@@ -35,6 +35,7 @@ func TestCallsLeaveABackendWhosePacketsAreAllDropped(t *testing.T) {
 	_, err := greeting(idle)
 	harness.Must(t, err)
 
+	awaitDelayedAcks()
 	lost.Exec("iptables", "-I", "INPUT", "-i", "eth0", "-j", "DROP")
 	cut, ctx := time.Now(), harness.Context(t)
 	var calls sync.WaitGroup
