@@ -50,3 +50,10 @@ func (r localRoute) commands() (add, remove string) {
 	route := fmt.Sprintf("local %s dev %s", r.to, r.device().Name)
 	return "ip -6 route add " + route, "ip -6 route del " + route
 }
+
+// A blackholeRoute drops the packets to one address.
+type blackholeRoute struct{ to netip.Addr }
+
+func (r blackholeRoute) commands() (add, remove string) {
+	return "ip route add blackhole " + r.to.String(), "ip route del blackhole " + r.to.String()
+}

@@ -60,6 +60,24 @@ func (r localRoute) remove() error {
 	return nil
 }
 
+func (r blackholeRoute) route() *netlink.Route {
+	return &netlink.Route{Dst: netlink.NewIPNet(r.to.AsSlice()), Type: unix.RTN_BLACKHOLE}
+}
+
+func (r blackholeRoute) add() error {
+	if err := netlink.RouteReplace(r.route()); err != nil {
+		return fmt.Errorf("add a blackhole route to %s: %w", r.to, err)
+	}
+	return nil
+}
+
+func (r blackholeRoute) remove() error {
+	if err := netlink.RouteDel(r.route()); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("remove the blackhole route to %s: %w", r.to, err)
+	}
+	return nil
+}
+
 // hasInboundConnections reports whether the proxy may hold connections that were redirected to it.
 func hasInboundConnections(family Family) bool {
 	number := uint8(unix.AF_INET)

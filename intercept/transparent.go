@@ -24,6 +24,15 @@ func (f Family) carrier() netip.Prefix {
 	return carrierIPv6
 }
 
+// sink is an address that no host has, and to which Install adds a blackhole route. The nat table allows no DROP, but
+// a packet that it sends there is dropped before conntrack remembers it. So a repeated SYN meets the rules anew.
+func (f Family) sink() netip.Addr {
+	if f == IPv4 {
+		return netip.MustParseAddr("192.0.0.8") // RFC 7600's dummy address
+	}
+	return netip.MustParseAddr("100::1") // in RFC 6666's discard range
+}
+
 // CallerSource says how the proxy dials one of the pod's addresses so that the application sees caller:
 // from source, and with this hop limit. The source holds all of the caller's address but the first byte,
 // the hop limit holds that byte, and a rule puts them together again. ok is false if no rule is for caller.
@@ -66,6 +75,9 @@ const (
 	SignalAdmit
 	// SignalAskDemand connects, to HealthPort, if the application was refused within DemandMemory.
 	SignalAskDemand
+	// SignalIgnore is SignalRefuse for a destination that does not answer. The application's SYNs are dropped, so
+	// its connect times out, or succeeds late if the destination returns.
+	SignalIgnore
 )
 
 const (
@@ -160,17 +172,21 @@ func closedPortsPart() part {
 // downDestinationsPart refuses outbound connections to the destinations that the proxy signals.
 func downDestinationsPart(family Family) part {
 	down := addressSet{"outrigger-down-" + strconv.Itoa(int(family)), family, RefusalLifetime}
+	silent := addressSet{"outrigger-silent-" + strconv.Itoa(int(family)), family, RefusalLifetime}
 	demand := addressSet{"outrigger-demand-" + strconv.Itoa(int(family)), family, DemandMemory}
 	signalled := func(signal Signal, rest ...string) rule {
 		return append(family.matchHopLimit("eq", int(signal)), rest...)
 	}
 	return part{
 		loss:  "a connection to a destination that is down will be accepted and then reset",
-		needs: []prerequisite{down, demand},
+		needs: []prerequisite{down, silent, demand, blackholeRoute{family.sink()}},
 		chains: []chain{
 			{signalsChain, []rule{
-				skip(family.matchHopLimit("gt", int(SignalAskDemand))...),
+				skip(family.matchHopLimit("gt", int(SignalIgnore))...),
 				signalled(SignalRefuse, "-j", "SET", "--add-set", down.name, "dst,dst", "--exist"),
+				signalled(SignalRefuse, "-j", "SET", "--del-set", silent.name, "dst,dst"),
+				signalled(SignalIgnore, "-j", "SET", "--add-set", silent.name, "dst,dst", "--exist"),
+				signalled(SignalIgnore, "-j", "SET", "--add-set", down.name, "dst,dst", "--exist"),
 				signalled(SignalAdmit, "-j", "SET", "--del-set", down.name, "dst,dst"),
 				redirect(HealthPort, signalled(SignalAskDemand, "-m", "set", "--match-set", demand.name, "dst,dst")...),
 				refuse(),
@@ -178,6 +194,7 @@ func downDestinationsPart(family Family) part {
 			{downChain, []rule{
 				skip("-m", "set", "!", "--match-set", down.name, "dst,dst"),
 				{"-j", "SET", "--add-set", demand.name, "dst,dst", "--exist"},
+				{"-m", "set", "--match-set", silent.name, "dst,dst", "-j", "DNAT", "--to-destination", family.sink().String()},
 				refuse(),
 			}},
 		},

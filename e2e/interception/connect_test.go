@@ -1,12 +1,14 @@
 package interception
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -191,6 +193,50 @@ func TestAnyDestinationRefusesFromTheSecondAttemptUntilItIsBack(t *testing.T) {
 	for address, server := range servers {
 		awaitGreeting(t, caller, address, server.Name)
 	}
+}
+
+func TestAConnectToWhatDropsPacketsWaitsAsItDoesWithNoSidecar(t *testing.T) {
+	t.Parallel()
+	l := harness.New(t)
+	pods := l.PodsOf(harness.PodSpec{Name: "caller", Stack: harness.DualStack}, harness.PodSpec{Name: "plain", Stack: harness.DualStack, Unmeshed: true},
+		harness.PodSpec{Name: "web", Stack: harness.DualStack, Unmeshed: true})
+	callers, web := pods[:2], pods[2]
+	web.ServeWeb(8080)
+	service := l.Service(harness.ServiceSpec{Name: "web", Stack: harness.DualStack, Ports: harness.Ports("http", 80, 8080)}, web)
+	filter := func(verb string) {
+		for _, program := range []string{"iptables", "ip6tables"} {
+			web.Exec(program, verb, "INPUT", "-p", "tcp", "--dport", "8080", "-j", "DROP")
+		}
+	}
+	filter("-I")
+	for _, ip := range service.IPs {
+		harness.Must(t, connect(t, callers[0], at(ip, 80))) // which is how the sidecar learns of it
+	}
+	var waits sync.WaitGroup
+	for _, ip := range service.IPs {
+		for _, caller := range callers {
+			harness.Eventually(t, func() error {
+				ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+				defer cancel()
+				conn, err := caller.DialContext(ctx, "tcp", at(ip, 80))
+				if err == nil {
+					conn.Close()
+				}
+				if dial, ok := errors.AsType[net.Error](err); !ok || !dial.Timeout() {
+					return fmt.Errorf("%s got %w, want its connect to time out", caller.Name, err)
+				}
+				return nil
+			})
+			waits.Go(func() {
+				if got, err := caller.HTTP1Caller("http://" + at(ip, 80))(harness.Context(t)); got != web.Name {
+					t.Errorf("%s began to call %s while it was silent, and heard %q: %v", caller.Name, ip, got, err)
+				}
+			})
+		}
+	}
+	time.Sleep(500 * time.Millisecond) // so that the last of them has lost a SYN too
+	filter("-D")
+	waits.Wait()
 }
 
 // The sidecar dials an HTTP port only when a request comes, and a port check sends none.

@@ -126,6 +126,9 @@ func (g *Gate) Changed(address netip.AddrPort) {
 // Refusal says why connections to an address are refused, or nothing if they are not.
 func (g *Gate) Refusal(address netip.AddrPort) string {
 	if s := g.suspects[address]; s != nil && s.state == down {
+		if s.silent {
+			return s.cause + ", and so the application's connect times out too"
+		}
 		return s.cause
 	}
 	if _, named := g.empty[address]; !named || !g.families.Has(address.Addr()) || g.stale() {
@@ -157,11 +160,19 @@ func (g *Gate) review(address netip.AddrPort) {
 	switch is := g.Refusal(address) != ""; {
 	case is && !was:
 		g.refused[address] = struct{}{}
-		g.signal(intercept.SignalRefuse, address)
+		g.signalDown(address)
 		g.schedule()
 	case was && !is:
 		delete(g.refused, address)
 		g.signal(intercept.SignalAdmit, address)
+	}
+}
+
+func (g *Gate) signalDown(address netip.AddrPort) {
+	if s := g.suspects[address]; s != nil && s.state == down && s.silent {
+		g.signal(intercept.SignalIgnore, address)
+	} else {
+		g.signal(intercept.SignalRefuse, address)
 	}
 }
 
@@ -186,7 +197,7 @@ func (g *Gate) round() {
 			g.review(address)
 			continue
 		}
-		g.signal(intercept.SignalRefuse, address)
+		g.signalDown(address)
 		if g.rounds%demandRounds == 0 {
 			g.askDemand(address)
 		}

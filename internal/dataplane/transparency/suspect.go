@@ -50,6 +50,8 @@ type suspect struct {
 	// since is when the state began, and cause why it is down.
 	since time.Time
 	cause string
+	// silent is set if the latest probes all timed out. That may be a partition, which a client can outlast if it is not refused.
+	silent bool
 	// waiting is called when the verdict is in, or timer fires.
 	waiting []func()
 	timer   loop.Timer
@@ -111,12 +113,15 @@ func (g *Gate) check(s *suspect) {
 	case len(backends) == 0:
 		g.markDown(s, noEndpoints)
 	default:
-		g.probeAll(s, backends[:1], func() {
+		g.probeAll(s, backends[:1], func(firstSilent bool) {
 			if len(backends[1:]) > g.roomForProbes() {
 				g.markUp(s)
 				return
 			}
-			g.probeAll(s, backends[1:], func() { g.markDown(s, s.cause) })
+			g.probeAll(s, backends[1:], func(restSilent bool) {
+				s.silent = firstSilent && restSilent
+				g.markDown(s, s.cause)
+			})
 		})
 	}
 }
@@ -143,9 +148,9 @@ func (g *Gate) probeForRecovery(s *suspect, limit int) {
 	case !refusable:
 		g.markUp(s)
 	case len(backends) == 0:
-		s.cause = noEndpoints
-	default:
-		g.probeAll(s, s.takeTurn(backends, limit), func() {})
+		s.cause, s.silent = noEndpoints, false
+	case limit > 0:
+		g.probeAll(s, s.takeTurn(backends, limit), func(silent bool) { s.silent = silent })
 	}
 }
 
@@ -159,13 +164,13 @@ func (s *suspect) takeTurn(backends []netip.AddrPort, limit int) []netip.AddrPor
 	return taken
 }
 
-// probeAll marks s as up as soon as one of backends answers. If none does, it calls allDown.
-func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func()) {
+// probeAll marks s as up as soon as one of backends answers. If none does, it calls allDown, and says whether all timed out.
+func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func(silent bool)) {
 	if len(backends) == 0 {
-		allDown()
+		allDown(true)
 		return
 	}
-	pending := len(backends)
+	pending, silent := len(backends), true
 	for _, backend := range backends {
 		g.openProbes++
 		done := func(err error) {
@@ -178,9 +183,10 @@ func (g *Gate) probeAll(s *suspect, backends []netip.AddrPort, allDown func()) {
 				return
 			}
 			s.cause = fmt.Sprintf("connect to %s: %v", backend, err)
+			silent = silent && errors.Is(err, unix.ETIMEDOUT)
 			pending--
 			if pending == 0 {
-				allDown()
+				allDown(silent)
 			}
 		}
 		if err := g.loop.Probe(s.source, backend, probeTimeout, done); err != nil {
@@ -198,7 +204,11 @@ func showsDown(err error) bool {
 func (g *Gate) markDown(s *suspect, cause string) {
 	s.state, s.since, s.cause = down, g.loop.Now(), cause
 	g.review(s.address)
-	g.event(s, fmt.Sprintf("new connections to %s are refused: %s", s.address, cause))
+	treatment := "are refused"
+	if s.silent {
+		treatment = "get no answer"
+	}
+	g.event(s, fmt.Sprintf("new connections to %s %s: %s", s.address, treatment, cause))
 	s.release()
 }
 
