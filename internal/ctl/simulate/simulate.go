@@ -93,7 +93,7 @@ func (o *options) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	r := report{fleet: o.fleet, settings: o.set, seeds: o.seeds, rows: rows}
+	r := report{fleet: o.fleet, settings: o.set, seeds: o.seeds, rows: rows, compared: len(o.compare)}
 	if err := r.writeTable(command.OutOrStdout()); err != nil || o.page == "" {
 		return err
 	}

@@ -46,6 +46,30 @@ func TestPageHasAFiniteCurveForEachRule(t *testing.T) {
 	}
 }
 
+func TestPageShowsFailuresAndTellsEveryLineApart(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "plots.html")
+	if _, err := simulate("--html", path, "--failing=9", "--compare=eject-after=off"); err != nil {
+		t.Fatal(err)
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	page := string(content)
+	if !strings.Contains(page, "<h2>Failed requests</h2>") || !regexp.MustCompile(`class="failing" style="width: 100%;.*% failed`).MatchString(page) {
+		t.Errorf("failures are not shown in\n%s", page)
+	}
+	firstPlot, _, _ := strings.Cut(page, "</svg>")
+	curves := regexp.MustCompile(`<polyline .* stroke="(#\w+)".*<title>(.*)</title>`).FindAllStringSubmatch(firstPlot, -1)
+	colours := map[string]bool{}
+	for _, curve := range curves {
+		colours[curve[1]] = true
+	}
+	if top := curves[len(curves)-1][2]; len(curves) < 14 || len(colours) != len(curves) || top != "outrigger eject-after=off" {
+		t.Errorf("%d lines have %d colours, and %s is on top", len(curves), len(colours), top)
+	}
+}
+
 func TestRegretListsTheWorstScenarios(t *testing.T) {
 	var out strings.Builder
 	command := New()

@@ -19,7 +19,9 @@ type report struct {
 	fleet    sim.Fleet
 	settings []string
 	seeds    int
+	// rows holds the default, then as many as compared says from --compare, then the baselines.
 	rows     []sim.Row
+	compared int
 }
 
 func (r *report) summary() string {
