@@ -33,6 +33,36 @@ const (
 	earlyTrialsAtOnce = 16
 )
 
+// EjectionRule names what ejected a backend.
+type EjectionRule string
+
+// The rules.
+const (
+	// EjectedInARow is for a run of at least EjectAfter failures while the backend's peers served.
+	EjectedInARow EjectionRule = "in-a-row"
+	// EjectedAsOutlier is for a share of failures far above the peers'.
+	EjectedAsOutlier EjectionRule = "outlier"
+	// EjectedOnProbation is for a failure of one of the first requests after an ejection.
+	EjectedOnProbation EjectionRule = "probation"
+)
+
+// Ejection says why a backend was ejected.
+type Ejection struct {
+	Rule EjectionRule
+	Time time.Time
+	// Failures of the backend's last Attempts made the rule apply.
+	Failures, Attempts int
+}
+
+// LastEjection returns a backend's latest ejection, or the zero value if it has had none. The function
+// given to OnChange may call it.
+func (b *Balancer) LastEjection(id string) Ejection {
+	if m := b.byID[id]; m != nil && m.guards.lastEjection != nil {
+		return *m.guards.lastEjection
+	}
+	return Ejection{}
+}
+
 // streak is a member's present run of failures.
 type streak struct {
 	length int
@@ -74,8 +104,8 @@ func (b *Balancer) answered(m *member, a *attempt, failed bool) {
 	case failed:
 		b.extendStreak(&g.streak, a)
 		g.outcomes.add(true, memberTallySize)
-		if b.deservesEjection(m) {
-			b.eject(m)
+		if rule := b.ejectionRule(m); rule != "" {
+			b.eject(m, rule)
 		} else {
 			g.streak.nearlyEnough = b.nearlyEnough(m)
 		}
@@ -98,18 +128,23 @@ func (b *Balancer) extendStreak(s *streak, a *attempt) {
 	s.failedAt, s.pinned = b.now, s.pinned && a.pinned
 }
 
-// deservesEjection reports whether a member that has just failed is worse than its peers. A request
-// that would fail anywhere, or overload, makes the peers fail at the same time.
-func (b *Balancer) deservesEjection(m *member) bool {
+// ejectionRule returns the rule by which a member that has just failed is worse than its peers, or "". A
+// request that would fail anywhere, or overload, makes the peers fail at the same time.
+func (b *Balancer) ejectionRule(m *member) EjectionRule {
 	g := &m.guards
 	switch {
 	case b.overload.on:
-		return false
 	case g.trialsLeft > 0:
 		// It was worse than its peers, so one failure is enough, unless they often fail too.
-		return unlikely(g.streak.length, b.peersOf(m, 0).failureShare(), 1)
+		if unlikely(g.streak.length, b.peersOf(m, 0).failureShare(), 1) {
+			return EjectedOnProbation
+		}
+	case g.streak.length >= b.config.EjectAfter && b.failsAlone(m):
+		return EjectedInARow
+	case b.isOutlier(m):
+		return EjectedAsOutlier
 	}
-	return g.streak.length >= b.config.EjectAfter && b.failsAlone(m) || b.isOutlier(m)
+	return ""
 }
 
 // unlikely reports whether a run of failures, where a given share of requests fails anyway, is as
@@ -242,8 +277,12 @@ func (b *Balancer) secondOpinion(chosen *member, r *Request) *member {
 	return nil
 }
 
-func (b *Balancer) eject(m *member) {
+func (b *Balancer) eject(m *member, rule EjectionRule) {
 	g := &m.guards
+	g.lastEjection = &Ejection{Rule: rule, Time: b.epoch.Add(b.now), Failures: g.streak.length, Attempts: g.streak.length}
+	if rule == EjectedAsOutlier {
+		g.lastEjection.Failures, g.lastEjection.Attempts = int(math.Round(g.outcomes.failed)), int(math.Round(g.outcomes.total))
+	}
 	first := cmp.Or(max(0, b.config.EjectFor), defaultEjection)
 	longest := max(first, maxEjection)
 	if g.trialsLeft == 0 {

@@ -31,6 +31,38 @@ func failingQuickly(count int) behaviour {
 	}
 }
 
+func TestAnEjectionNamesItsRule(t *testing.T) {
+	for rule, failsEvery := range map[lb.EjectionRule]int{lb.EjectedInARow: 1, lb.EjectedAsOutlier: 2} {
+		r := newRig(t, with(lb.RoundRobin), backends(3))
+		var ejections []lb.Ejection
+		r.OnChange(func(b lb.Backend, state lb.State) {
+			if state == lb.StateEjected {
+				ejections = append(ejections, r.LastEjection(b.ID))
+			}
+		})
+		attempts, failures := 0, 0
+		for i := 0; i < 2000 && len(ejections) < 2; i++ {
+			r.call(lb.Request{}, func(index int) (time.Duration, lb.Outcome) {
+				if index != 0 {
+					return 100 * time.Millisecond, lb.Success
+				}
+				if len(ejections) == 0 {
+					attempts++
+					if attempts%failsEvery != 0 {
+						return 100 * time.Millisecond, lb.Success
+					}
+					failures++
+				}
+				return 100 * time.Millisecond, lb.Failure
+			})
+		}
+		if len(ejections) != 2 || ejections[0].Rule != rule || ejections[0].Failures != failures || ejections[0].Attempts != attempts ||
+			ejections[1].Rule != lb.EjectedOnProbation {
+			t.Errorf("after %d failures in %d attempts, want %s and then probation: %+v", failures, attempts, rule, ejections)
+		}
+	}
+}
+
 func TestBrokenBackendIsEjectedAfterFiveFailures(t *testing.T) {
 	hung := func(index int) (time.Duration, lb.Outcome) {
 		if index == 0 {

@@ -35,6 +35,7 @@ type guardState struct {
 	outcomes     tally
 	ejections    int
 	ejectedUntil time.Duration
+	lastEjection *Ejection
 	// earlyTrials counts the ejections that were ended early since the member last served a request.
 	earlyTrials int
 	// excludedAt and excludedRound are when the last ejection or backoff began.

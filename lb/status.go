@@ -26,6 +26,10 @@ type Status struct {
 	Backends []BackendStatus
 	// WindowSize is the number of backends in the window now.
 	WindowSize int
+	// Demand is the size that the caller's own concurrency asks of a window.
+	Demand int
+	// Groups is the number of zones and priorities that get requests. Each has a window, and WindowSize is their sum.
+	Groups int
 	// Subsetting is the rule in use, which may be a fallback from the configured one.
 	Subsetting Subsetting
 	Panicking  bool
@@ -59,6 +63,7 @@ func (b *Balancer) Status(now time.Time) Status {
 		Backends:   make([]BackendStatus, len(b.members)),
 		Subsetting: b.subsetting(),
 		Panicking:  b.panicking,
+		Demand:     b.demand.backends,
 	}
 	for i, m := range b.members {
 		status.Backends[i] = b.describe(m)
@@ -81,6 +86,7 @@ func (b *Balancer) Status(now time.Time) Status {
 		if p.share == 0 {
 			continue
 		}
+		status.Groups++
 		w := &p.window
 		for i := range w.entries {
 			e := &w.entries[i]

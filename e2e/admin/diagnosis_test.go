@@ -49,8 +49,8 @@ func TestAnEjectedBackendIsDiagnosed(t *testing.T) {
 		s.web.Get(s.cart.URL("/"))
 	}
 	o := operate(t, s.web)
-	finding := []string{"[backend-ejected] shop/cart:80", "1 of 3 backends ejected for failing: shop/cart-1 (5 of 5 attempts failed"}
-	o.awaitOutput("explain "+s.cart.Addr(), append(finding, "ejected for ", "draws from 2 of the 3")...)
+	finding := []string{"[backend-ejected] shop/cart:80", "1 of 3 backends ejected for failing: shop/cart-1 (5 failures in a row: 5 × status 503; back in"}
+	o.awaitOutput("explain "+s.cart.Addr(), append(finding, "ejected, back in ", "draws from 2 of the 3")...)
 	o.awaitOutput("status", append(finding, "ejection")...)
 }
 

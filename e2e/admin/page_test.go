@@ -87,7 +87,7 @@ func TestThePageInABrowser(t *testing.T) {
 			web.Get(s.cart.URL("/"))
 		}
 		b.AwaitText("#findings", "backend-ejected", "shop/cart-1")
-		b.AwaitText("#clusters", "ejected for", "round-robin from service")
+		b.AwaitText("#clusters", "ejected, back in", "5 failures in a row: 5 × status 503", "round-robin from service")
 		b.AwaitText("#events", "ejection")
 		b.AwaitCount(".circle .bad .arc", 1)
 		b.Screenshot("three-ejected")

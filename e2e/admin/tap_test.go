@@ -72,14 +72,14 @@ func awaitRecord(t *testing.T, pod *harness.Pod, wanted func(api.Record) bool) (
 func TestTapShowsWhatMatchesWithoutCredentials(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, harness.Options{}, 1)
-	outbound := operate(t, s.web).tap("--errors", "--headers", "--limit=1")
+	outbound := operate(t, s.web).tap("--errors", "--headers", "--limit=1", "--query=status,api_key")
 	inbound := operate(t, s.backends[0]).tap("--direction=inbound", "--path=/pay", "--headers", "--limit=1", "-o", "json")
 	s.web.Get(s.cart.URL("/fine"))
-	send(t, s.web, s.cart.Addr(), "/pay?status=502&api_key=hunter2", "Authorization: Bearer hunter2", "Cookie: id=hunter2", "X-Plan: gold")
+	send(t, s.web, s.cart.Addr(), "/pay?status=502&api_key=hunter2&card=hunter2", "Referer: http://shop/?t=hunter2", "Authorization: Bearer hunter2", "Cookie: id=hunter2", "X-Plan: gold")
 
 	text, encoded := outbound(), inbound()
 	t.Log(text)
-	harness.Must(t, containsAll(text, "out  502", "shop/cart:80  GET /pay?status=502&api_key=[redacted]  to shop/cart-0 on ", "Authorization: [redacted]", "X-Plan: gold"))
+	harness.Must(t, containsAll(text, "out  502", "shop/cart:80  GET /pay?status=502&api_key=[redacted]&card=[redacted]  to shop/cart-0 on ", "Authorization: [redacted]", "X-Plan: gold"))
 	var record api.Record
 	harness.Must(t, json.Unmarshal([]byte(encoded), &record))
 	if record.ClientID != "spiffe://cluster.local/ns/shop/sa/web" || record.Status != 502 || strings.Contains(text+encoded, "hunter2") {

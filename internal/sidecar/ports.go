@@ -83,7 +83,7 @@ func (s *sidecar) adminServer(scrape http.Handler) *http.Server {
 	handler := admin.New(admin.Options{
 		Log: s.log, Level: s.level, Now: time.Now,
 		Version: cli.Version(), Pod: s.config.pod, Started: s.started, Process: s.process,
-		Proxy: s.proxy, Journal: &s.observer.journal, Taps: &s.observer.taps, AccessLog: s.observer.accessLog,
+		Proxy: s.proxy, Callers: &s.observer.Callers, Journal: &s.observer.journal, Taps: &s.observer.taps, AccessLog: s.observer.accessLog,
 		Traffic: s.observer.Traffic, Edges: s.observer.edges.Recent,
 		Blockers: s.blockers, ControlPlane: s.controlPlane, Certs: s.certs,
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {

@@ -26,6 +26,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/logging"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/directory"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 	"github.com/outrigger-mesh/outrigger/mtls"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
@@ -44,6 +45,7 @@ type sidecar struct {
 	logSink, accessSink *logging.Sink
 
 	discovery *xdsclient.Client
+	directory *directory.Directory
 	// credentials is nil without mutual TLS.
 	credentials *mtls.Credentials
 	proxy       *dataplane.Proxy
@@ -93,7 +95,8 @@ func (s *sidecar) assemble() error {
 
 	discovery := xdsclient.Options{
 		Log: s.log.Named("xds"), Version: cli.Version(), Pod: c.pod, SocketMark: c.socketMark, Address: c.xds, Bootstrap: c.bootstrap,
-		StateFile: c.stateFile("configuration"), OnRestore: func(addresses []netip.AddrPort) { s.proxy.Expect(addresses) },
+		StateFile: c.stateFile("configuration"),
+		OnRestore: func(addresses []netip.AddrPort) { s.proxy.Expect(s.directory.Restore(time.Now(), addresses)) },
 	}
 	if c.xds != "" {
 		discovery.DialOptions = c.controller.DialOptions()
@@ -106,12 +109,13 @@ func (s *sidecar) assemble() error {
 		Recorder: telemetry.NewRecorder(), log: s.log, accessLog: telemetry.NewAccessLog(s.accessSink), reportLoad: s.discovery.Record,
 		logged: rate.NewLimiter(eventsLoggedPerSecond, eventsLoggedAtOnce),
 	}
+	s.directory = s.newDirectory()
 
 	limits := readLimits()
 	s.memory = newMemoryReturner()
 	s.process = append(s.process, limits.settings()...)
 	options := dataplane.Options{
-		Log: s.log.Named("proxy"), Observer: s.observer, Discovery: s.discovery, SocketMark: c.socketMark,
+		Log: s.log.Named("proxy"), Observer: s.observer, Discovery: s.directory, SocketMark: c.socketMark,
 		BufferBudget: limits.bufferBudget(), OnKernelBytes: limits.leaveToKernel, OnMemoryFreed: s.memory.request,
 	}
 	source, err := s.certificateSource()
@@ -129,7 +133,7 @@ func (s *sidecar) assemble() error {
 		return err
 	}
 	s.sink = &sink{
-		dataPath: s.proxy, now: time.Now, journal: &s.observer.journal, accessLog: s.observer.accessLog,
+		dataPath: withDirectory{s.proxy, s.directory}, now: time.Now, journal: &s.observer.journal, accessLog: s.observer.accessLog,
 		level: s.level, flagLevel: level, appliedLevel: level,
 	}
 	if c.annotationsFile != "" {
@@ -179,6 +183,7 @@ func (s *sidecar) serve(signalled context.Context) error {
 		group.Go(func() error { s.sink.followAnnotations(ctx, path, s.log); return nil })
 	}
 	group.Go(func() error { s.followRules(ctx); return nil })
+	group.Go(func() error { s.directory.Run(ctx); return nil })
 	group.Go(func() error { s.memory.run(ctx); return nil })
 	group.Go(func() error { serveDrain(ctx, ports.drain, s.proxy.Drain, s.log); return nil })
 	scrape := telemetry.Handler(s.observer.Recorder, s.sample)

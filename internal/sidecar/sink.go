@@ -98,6 +98,7 @@ func (s *sink) publish() {
 		s.appliedLevel = level
 		s.level.SetLevel(level)
 	}
+	s.accessLog.ShowQuery(receiving.AccessLogQuery)
 	s.accessLog.SetEnabled(receiving.AccessLog)
 	_, calling := policy.ResolveCall(admin.Layers(&self)...)
 	s.noteChanges(append(settings, calling...))

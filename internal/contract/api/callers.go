@@ -25,8 +25,16 @@ type Caller struct {
 	// Account is the identity as rules name it, "namespace/account", if it has that form.
 	Account string     `json:"account,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
-	// Requests counts those that were let in. A TCP connection is one.
-	Requests uint64    `json:"requests"`
+	// MTLS is set if the caller proved its Identity.
+	MTLS bool `json:"mtls,omitempty"`
+	// Pod and Workload, both "namespace/name", own an unmeshed caller's address, if the controller knows it.
+	Pod      string `json:"pod,omitempty"`
+	Workload string `json:"workload,omitempty"`
+	// Requests counts those that were let in, and Failed those of them that then failed. A TCP connection is one.
+	Requests uint64 `json:"requests"`
+	Failed   uint64 `json:"failed,omitempty"`
+	// Recent counts refused requests too. It has no latencies.
+	Recent   Recent    `json:"recent,omitzero"`
 	Last     time.Time `json:"last"`
 	Refusals []Refusal `json:"refusals,omitempty"`
 	// Calls is what was let in. Only /callers has it.
@@ -47,13 +55,14 @@ func (c Caller) Name() string {
 	}
 }
 
-// Refusal counts a caller's requests that the policy refused for one reason. Detail and Time are of the latest.
+// Refusal counts a caller's requests that the policy refused for one reason. Detail, Port and Time are of the latest.
 type Refusal struct {
 	Reason string `json:"reason"`
 	// Enforced is false for requests that were let in because enforcement was audit.
 	Enforced bool      `json:"enforced"`
 	Count    uint64    `json:"count"`
 	Detail   string    `json:"detail"`
+	Port     uint16    `json:"port,omitempty"`
 	Time     time.Time `json:"time"`
 }
 

@@ -29,6 +29,25 @@ type Summary struct {
 	WindowCount  int `json:"windowCount"`
 }
 
+// SumByName returns one Summary for each name. The addresses of a Service lead to the same backends, so the
+// first stands for all. Those of a workload's pods lead to one each, so their counts are added up.
+func SumByName(all []Summary) map[string]Summary {
+	sums := map[string]Summary{}
+	for _, d := range all {
+		sum, seen := sums[d.Name]
+		switch {
+		case !seen:
+			sum = d
+		case d.Kind == "pod":
+			sum.BackendCount += d.BackendCount
+			sum.UsableCount += d.UsableCount
+			sum.WindowCount += d.WindowCount
+		}
+		sums[d.Name] = sum
+	}
+	return sums
+}
+
 // Destination is a Summary with its routes and backends.
 type Destination struct {
 	Summary
@@ -55,6 +74,8 @@ type Target struct {
 type Cluster struct {
 	Name       string `json:"name"`
 	WindowSize int    `json:"windowSize"`
+	// WindowReason is set if the window is larger than its setting, and says why.
+	WindowReason string `json:"windowReason,omitempty"`
 	// Subsetting is the rule in use, which may be a fallback from the configured one.
 	Subsetting string    `json:"subsetting"`
 	Panicking  bool      `json:"panicking"`
@@ -93,6 +114,17 @@ type Backend struct {
 	Requests    uint64   `json:"requests"`
 	Failures    uint64   `json:"failures"`
 	LastFailure *Failure `json:"lastFailure,omitempty"`
+	// Ejection is the latest, even if it is over.
+	Ejection *Ejection `json:"ejection,omitempty"`
+}
+
+// Ejection says why a backend was ejected.
+type Ejection struct {
+	// Rule is "in-a-row", "outlier" or "probation".
+	Rule string `json:"rule"`
+	// Detail gives the rule and the failures that made it apply, as in "5 failures in a row: 5 × status 500".
+	Detail string    `json:"detail"`
+	Time   time.Time `json:"time"`
 }
 
 // Name returns the backend's pod, or its address if it is no known pod.

@@ -18,7 +18,7 @@ type Record struct {
 	Protocol string `json:"protocol"`
 	Method   string `json:"method,omitempty"`
 	Host     string `json:"host,omitempty"`
-	// Path includes the query, less its credentials.
+	// Path includes the query, with only the values that were asked for by name.
 	Path string `json:"path,omitempty"`
 	// TraceID comes from a W3C or B3 header.
 	TraceID   string `json:"traceId,omitempty"`

@@ -206,8 +206,10 @@ type Recent struct {
 	Seconds   float64 `json:"seconds,omitempty"`
 	PerSecond float64 `json:"perSecond"`
 	// FailedShare is from 0 to 1. ApplicationShare is the part of all calls that the application itself failed.
-	FailedShare       float64 `json:"failedShare"`
-	ApplicationShare  float64 `json:"applicationShare"`
+	FailedShare      float64 `json:"failedShare"`
+	ApplicationShare float64 `json:"applicationShare"`
+	// RefusedShare, which only a Caller has, is the part of all calls that the policy refused. FailedShare includes it.
+	RefusedShare      float64 `json:"refusedShare,omitempty"`
 	P50Seconds        float64 `json:"p50Seconds"`
 	P99Seconds        float64 `json:"p99Seconds"`
 	SidecarP99Seconds float64 `json:"sidecarP99Seconds"`
@@ -215,12 +217,15 @@ type Recent struct {
 	Latency *latency.Histogram `json:"latency,omitempty"`
 }
 
+// ServerError is the Reason of a backend's last failure, if that was a reply of its application's.
+const ServerError = "server-error"
+
 // Failure is the latest failure of one kind.
 type Failure struct {
 	Reason string `json:"reason"`
 	Side   string `json:"side"`
 	Detail string `json:"detail"`
-	// Caller is the identity, or else the address, of an inbound caller.
+	// Caller is the identity, or else the address, of the latest inbound caller. Count is of all callers.
 	Caller string    `json:"caller,omitempty"`
 	Count  uint64    `json:"count,omitempty"`
 	Time   time.Time `json:"time"`

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"net/netip"
+	"strconv"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/lb"
@@ -33,6 +34,14 @@ type Self struct {
 	// EmptyServices holds the addresses of the Services in the pod's namespace that have no endpoints,
 	// so that even the first connection to one can be refused. It has at most MaxEmptyServices.
 	EmptyServices []netip.AddrPort
+}
+
+// PortName is how calls to one of the pod's ports are reported. Undeclared ports share one name, to bound the metrics.
+func (s *Self) PortName(number uint16) string {
+	if _, declared := s.Ports[number]; declared {
+		return strconv.Itoa(int(number))
+	}
+	return "other"
 }
 
 // MaxEmptyServices bounds Self.EmptyServices.

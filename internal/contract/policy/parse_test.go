@@ -64,6 +64,7 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"max-connection-age", "5m", func(v *values) { v.MaxConnectionAge = 5 * time.Minute }},
 		{"shed", "True", func(v *values) { v.Shed = true }},
 		{"access-log", "true", func(v *values) { v.AccessLog = true }},
+		{"access-log-query", " page, user[Name]\nsort,", func(v *values) { v.AccessLogQuery = []string{"page", "user[Name]", "sort"} }},
 		{"log-level", "Warning", func(v *values) { v.LogLevel = zapcore.WarnLevel }},
 		{"skip-inbound-ports", "9090\n9091\n", func(v *values) { v.SkipInboundPorts = Ports{{9090, 9090}, {9091, 9091}} }},
 		{"skip-outbound-ports", "1-65535", func(v *values) { v.SkipOutboundPorts = Ports{{1, 65535}} }},

@@ -23,7 +23,9 @@ type Receiving struct {
 	// Shed turns away the requests that the application is too overloaded to serve.
 	Shed      bool
 	AccessLog bool
-	LogLevel  zapcore.Level
+	// AccessLogQuery names the query parameters whose values the access log shows.
+	AccessLogQuery []string
+	LogLevel       zapcore.Level
 
 	// Allow is nil if the annotation is not set.
 	Allow      *Rules

@@ -253,6 +253,11 @@ var table = []Definition{
 		set:     field(func(v *values) *bool { return &v.AccessLog }, toggle("on")),
 	},
 	{
+		Name: "access-log-query", Group: ReceivingGroup, Default: "none", Values: "a list of names, as in `page, sort`, or `none`",
+		Meaning: "The query parameters whose values the access log shows. All others are hidden, and so are credentials.",
+		set:     field(func(v *values) *[]string { return &v.AccessLogQuery }, orOff("", ParseQueryNames)),
+	},
+	{
 		Name: "log-level", Group: ReceivingGroup, Default: "info", Values: "`debug`, `info`, `warn`, `error`",
 		Meaning: "The least level that the sidecar logs.",
 		set: field(func(v *values) *zapcore.Level { return &v.LogLevel }, oneOf([]choice[zapcore.Level]{

@@ -38,6 +38,8 @@ type Refusal struct {
 	Count    uint64
 	Last     failure.Failure
 	Time     time.Time
+	// Port is the one that the latest was for.
+	Port uint16
 }
 
 // Call is a kind of request. An empty Method or Path stands for any.

@@ -79,7 +79,11 @@ type Cluster struct {
 type Backend struct {
 	Endpoint    *mesh.Endpoint
 	Connections int
-	// LastFailure is the latest failed attempt, and LastFailureTime its time.
+	// LastFailure is the latest failed attempt, and LastFailureTime its time. If the application's reply
+	// was the failure, LastBadReply is set in its place.
 	LastFailure     failure.Failure
 	LastFailureTime time.Time
+	LastBadReply    Fault
+	// Ejection is the latest. Its Rule is empty if there has been none.
+	Ejection Ejection
 }

@@ -38,7 +38,7 @@ func trafficCells(t api.Traffic) []string {
 
 // traffic lists destinations and the pod's own ports, the busiest first.
 func (s *printer) traffic(status api.Status) {
-	known := map[string]api.Summary{}
+	known := api.SumByName(slices.DeleteFunc(slices.Clone(status.Destinations), func(d api.Summary) bool { return d.Handling != "proxied" }))
 	var outbound, inbound []api.Traffic
 	for _, t := range status.Traffic {
 		if t.Direction == "inbound" {
@@ -48,11 +48,7 @@ func (s *printer) traffic(status api.Status) {
 		}
 	}
 	for _, d := range status.Destinations {
-		if _, seen := known[d.Name]; seen || d.Handling != "proxied" {
-			continue
-		}
-		known[d.Name] = d
-		if !slices.ContainsFunc(outbound, func(t api.Traffic) bool { return t.Destination == d.Name }) {
+		if d.Handling == "proxied" && !slices.ContainsFunc(outbound, func(t api.Traffic) bool { return t.Destination == d.Name }) {
 			outbound = append(outbound, api.Traffic{Destination: d.Name})
 		}
 	}
@@ -112,7 +108,7 @@ func isOutside(b api.Backend) bool {
 func (s *printer) backend(b api.Backend, now time.Time) {
 	state, load, cost := b.State, none, none
 	if b.EjectedUntil.After(now) {
-		state += " for " + formatAge(b.EjectedUntil.Sub(now))
+		state += ", back in " + formatAge(b.EjectedUntil.Sub(now))
 	} else if isOutside(b) {
 		state = "outside"
 	}

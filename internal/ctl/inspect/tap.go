@@ -34,6 +34,7 @@ func Tap() *cobra.Command {
 	filters.Bool("errors", false, "only calls that failed")
 	filters.Duration("slower-than", 0, "only calls that took at least this long")
 	filters.Bool("headers", false, "show request headers, with credentials redacted")
+	filters.String("query", "", "show the values of the query parameters with these `NAMES`, such as page,sort")
 	limit := filters.Int("limit", 0, "stop after `N` requests")
 
 	cmd := &cobra.Command{

@@ -88,13 +88,13 @@ func (t *callerTable) forgetOldHalf() {
 // refusals has an entry for each reason, apart for audit.
 type refusals []report.Refusal
 
-func (all *refusals) add(now time.Time, why failure.Failure, enforced bool) {
+func (all *refusals) add(now time.Time, port uint16, why failure.Failure, enforced bool) {
 	i := slices.IndexFunc(*all, func(r report.Refusal) bool { return r.Last.Reason == why.Reason && r.Enforced == enforced })
 	if i < 0 {
 		i, *all = len(*all), append(*all, report.Refusal{Enforced: enforced})
 	}
 	r := &(*all)[i]
-	r.Last, r.Time = why, now
+	r.Last, r.Time, r.Port = why, now, port
 	r.Count++
 }
 

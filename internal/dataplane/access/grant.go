@@ -122,9 +122,9 @@ func (g *Grant) Check(head *message.Head) failure.Failure {
 
 // CountRefusal counts a request that is refused, or in audit would be.
 func (g *Grant) CountRefusal(now time.Time, why failure.Failure) {
-	g.entry(now).refusals.add(now, why, g.enforced())
+	g.entry(now).refusals.add(now, g.port, why, g.enforced())
 	if g.caller.Identity == "" {
-		g.control.census.unmeshedRefusals.add(now, why, g.enforced())
+		g.control.census.unmeshedRefusals.add(now, g.port, why, g.enforced())
 	}
 }
 

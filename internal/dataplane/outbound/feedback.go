@@ -68,10 +68,13 @@ func (a *attempt) OnEnd(result exchange.Result) {
 		return
 	}
 	outcome := a.outcome(&result)
-	b.cluster.Balancer.Done(b.conn.server.loop.Now(), a.pick, outcome)
-	if outcome == lb.Unreachable || (outcome == lb.Failure || outcome == lb.TimedOut) && why.Reason != failure.None || why.Reason == failure.NotAllowed || outcome == lb.Overloaded {
+	switch {
+	case outcome == lb.Failure || outcome == lb.TimedOut:
+		b.cluster.NoteFault(a.endpoint, why, result.Status, result.GRPCStatus)
+	case outcome == lb.Unreachable || outcome == lb.Overloaded || why.Reason == failure.NotAllowed:
 		b.cluster.NoteFailure(a.endpoint, why)
 	}
+	b.cluster.Balancer.Done(b.conn.server.loop.Now(), a.pick, outcome)
 }
 
 // outcome is the balancer's view of a result: what, if anything, it says about the backend.

@@ -5,7 +5,6 @@ package pod
 
 import (
 	"maps"
-	"strconv"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
@@ -18,9 +17,6 @@ import (
 
 // StartupWait is how long a call waits for the sidecar's first configuration and certificate.
 const StartupWait = 15 * time.Second
-
-// undeclaredPort is the name of every port that the pod does not declare, to bound the metrics.
-const undeclaredPort = "other"
 
 // State is what the sidecar knows of its own pod. There is one loop, so nothing here is locked.
 type State struct {
@@ -116,11 +112,7 @@ func (s *State) describe(number uint16, port *Port) {
 	if !s.Receiving.Shed {
 		port.limiter = nil
 	}
-	protocol, declared := s.Self.Ports[number]
-	port.Protocol, port.Name = protocol, undeclaredPort
-	if declared {
-		port.Name = strconv.Itoa(int(number))
-	}
+	port.Protocol, port.Name = s.Self.Ports[number], s.Self.PortName(number)
 }
 
 // Load returns the number of requests in flight on all ports.

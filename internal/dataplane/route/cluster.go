@@ -6,10 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
-	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/hedge"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
@@ -32,30 +30,15 @@ type Cluster struct {
 	table        *Table
 	destinations int
 	settings     []policy.Setting
-	// lastFailures is by endpoint ID.
-	lastFailures map[string]pastFailure
-	affinity     affinity
-}
-
-type pastFailure struct {
-	why  failure.Failure
-	when time.Time
+	// failures is by endpoint ID.
+	failures map[string]*failureLog
+	affinity affinity
 }
 
 func newCluster(t *Table, name string) *Cluster {
 	c := &Cluster{table: t}
 	c.Balancer = lb.New(name, rand.New(rand.NewPCG(t.Random.Uint64(), t.Random.Uint64())))
-	c.Balancer.OnChange(func(b lb.Backend, state lb.State) {
-		kind := report.EventBackend
-		switch state {
-		case lb.StateEjected:
-			kind = report.EventEjection
-		case lb.StateProbation:
-			kind = report.EventRecovery
-		default:
-		}
-		t.event(kind, c.Owner.Name, fmt.Sprintf("the state of %s is now %s", c.describe(b), state))
-	})
+	c.Balancer.OnChange(c.announce)
 	return c
 }
 
@@ -71,11 +54,6 @@ func (c *Cluster) describe(b lb.Backend) string {
 
 // Full reports whether max-in-flight is reached.
 func (c *Cluster) Full() bool { return c.Call.MaxInFlight > 0 && c.InFlight >= c.Call.MaxInFlight }
-
-// NoteFailure keeps an endpoint's latest failure, for the admin port.
-func (c *Cluster) NoteFailure(e *mesh.Endpoint, why failure.Failure) {
-	c.lastFailures[e.ID] = pastFailure{why, c.table.Now()}
-}
 
 // resolve works out the call policy on a route to the cluster.
 func (c *Cluster) resolve(route policy.Overrides) (policy.Call, []policy.Setting) {
@@ -101,14 +79,14 @@ func (c *Cluster) rebuild() {
 	c.Call.Balancing.EjectFor = time.Duration(c.Config.EjectSeconds * float64(time.Second))
 	c.Endpoints = c.usableEndpoints()
 	backends := make([]lb.Backend, len(c.Endpoints))
-	failures := map[string]pastFailure{}
+	failures := map[string]*failureLog{}
 	for i, e := range c.Endpoints {
 		backends[i] = e.Backend
-		if past, ok := c.lastFailures[e.ID]; ok {
+		if past, ok := c.failures[e.ID]; ok {
 			failures[e.ID] = past
 		}
 	}
-	c.lastFailures = failures
+	c.failures = failures
 	c.Balancer.Update(c.table.Now(), c.Call.Balancing, c.table.Pod.Self.Caller, backends)
 	c.table.listener.OnCluster(c)
 }

@@ -30,8 +30,11 @@ func (c *Cluster) state() report.Cluster {
 	state := report.Cluster{Config: c.Config, Settings: c.settings, Balancer: c.Balancer.Status(c.table.Now())}
 	state.HedgeDelay = c.HedgeDelay(c.Call.Hedge)
 	for _, e := range c.Endpoints {
-		past := c.lastFailures[e.ID]
-		state.Backends = append(state.Backends, report.Backend{Endpoint: e, LastFailure: past.why, LastFailureTime: past.when})
+		backend := report.Backend{Endpoint: e}
+		if log := c.failures[e.ID]; log != nil {
+			backend.LastFailure, backend.LastFailureTime, backend.LastBadReply, backend.Ejection = log.last, log.lastTime, log.lastReply, log.ejection
+		}
+		state.Backends = append(state.Backends, backend)
 	}
 	return state
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
@@ -40,16 +41,18 @@ func (s *server) viewCallers(state report.State, now time.Time) api.Callers {
 		Policy: viewSettings(settings), Callers: []api.Caller{},
 	}
 	for _, caller := range state.Callers.Callers {
-		view.Callers = append(view.Callers, viewCaller(caller))
+		described := viewCaller(caller)
+		s.Callers.Describe(now, &described)
+		view.Callers = append(view.Callers, described)
 	}
 	return view
 }
 
 func viewCaller(caller report.Caller) api.Caller {
-	view := api.Caller{Identity: caller.Identity, Account: telemetry.AccountOf(caller.Identity), Address: caller.Address, Requests: caller.Requests, Last: caller.Last, Widened: caller.Widened}
+	view := api.Caller{Identity: caller.Identity, Account: telemetry.AccountOf(caller.Identity), Address: caller.Address, MTLS: caller.Identity != "", Requests: caller.Requests, Last: caller.Last, Widened: caller.Widened}
 	for _, r := range caller.Refusals {
 		view.Refusals = append(view.Refusals, api.Refusal{
-			Reason: r.Last.Reason.String(), Enforced: r.Enforced, Count: r.Count, Detail: cmp.Or(r.Last.Detail, r.Last.Reason.Meaning()), Time: r.Time,
+			Reason: r.Last.Reason.String(), Enforced: r.Enforced, Count: r.Count, Detail: cmp.Or(r.Last.Detail, r.Last.Reason.Meaning()), Port: r.Port, Time: r.Time,
 		})
 	}
 	for _, call := range caller.Calls {
@@ -75,7 +78,7 @@ func (d *diagnosis) unknownLabels(self *mesh.Self) {
 	}
 }
 
-// audited finds the calls that only audit has let in lately. Those that were refused show as failed traffic.
+// audited finds the calls that only audit has let in lately.
 func (d *diagnosis) audited(callers []api.Caller) {
 	found := 0
 	for _, caller := range callers {
@@ -88,4 +91,39 @@ func (d *diagnosis) audited(callers []api.Caller) {
 			}
 		}
 	}
+}
+
+// refused finds the callers that the policy has turned away lately, the latest first.
+func (d *diagnosis) refused(callers []api.Caller, self *mesh.Self) {
+	type refusal struct {
+		api.Refusal
+		caller string
+	}
+	var recent []refusal
+	for _, caller := range callers {
+		for _, r := range caller.Refusals {
+			if r.Enforced && d.now.Sub(r.Time) < failureMemory {
+				recent = append(recent, refusal{r, describeCaller(caller)})
+			}
+		}
+	}
+	slices.SortStableFunc(recent, func(a, b refusal) int { return b.Time.Compare(a.Time) })
+	// One kind of refusal at one port must not crowd another out.
+	found := map[[2]string]int{}
+	for _, r := range recent {
+		subject := "inbound " + self.PortName(r.Port)
+		key := [2]string{subject, r.Reason}
+		found[key]++
+		if found[key] <= namedCallers {
+			d.failure(subject, api.Failure{Reason: r.Reason, Side: string(failure.Client), Detail: r.Detail, Caller: r.caller, Count: r.Count, Time: r.Time}, "from this caller")
+			d.byCaller[key] = true
+		}
+	}
+}
+
+func describeCaller(caller api.Caller) string {
+	if caller.Pod != "" {
+		return fmt.Sprintf("%s (%s)", caller.Pod, caller.Address)
+	}
+	return cmp.Or(caller.Identity, caller.Address.String())
 }

@@ -30,9 +30,13 @@ const (
 type diagnosis struct {
 	now      time.Time
 	findings []api.Finding
+	// byCaller holds the subjects and reasons whose failures have a finding for each caller.
+	byCaller map[[2]string]bool
 }
 
-func newDiagnosis(now time.Time) *diagnosis { return &diagnosis{now: now, findings: []api.Finding{}} }
+func newDiagnosis(now time.Time) *diagnosis {
+	return &diagnosis{now: now, findings: []api.Finding{}, byCaller: map[[2]string]bool{}}
+}
 
 func (d *diagnosis) add(severity api.Severity, code api.Code, subject, message, advice string) {
 	finding := api.Finding{Severity: severity, Code: code, Subject: subject, Message: message, Advice: advice}
@@ -171,9 +175,22 @@ func (d *diagnosis) destination(view api.Destination, config *mesh.Destination) 
 		if len(view.Clusters) > 1 {
 			subject += " (" + c.Name + ")"
 		}
-		d.cluster(subject, c)
+		if config.Kind == mesh.Pod {
+			d.pod(subject, c)
+		} else {
+			d.cluster(subject, c)
+		}
 	}
 	d.refusal(view)
+}
+
+// pod finds what is wrong with a pod that is called by its address. It gets those calls whatever its state.
+func (d *diagnosis) pod(subject string, c api.Cluster) {
+	if failing := backendsWhere(c, inState(lb.StateEjected, lb.StateBackoff, lb.StateFailedCheck)); len(failing) > 0 {
+		d.add(api.Warning, api.BackendFailing, subject, fmt.Sprintf("Calls to the address of %s are failing.", d.nameBackends(failing)),
+			"Read that pod's log. The application chose the address, so its calls cannot go to another pod.")
+	}
+	d.failedHandshake(subject, c)
 }
 
 func (d *diagnosis) cluster(subject string, c api.Cluster) {
@@ -197,6 +214,10 @@ func (d *diagnosis) cluster(subject string, c api.Cluster) {
 		d.add(api.Warning, api.BackendFailing, subject,
 			fmt.Sprintf("%d of %d backends unreachable or failing the health check: %s.", len(failing), len(c.Backends), d.nameBackends(failing)), "")
 	}
+	d.failedHandshake(subject, c)
+}
+
+func (d *diagnosis) failedHandshake(subject string, c api.Cluster) {
 	for _, b := range c.Backends {
 		// Another backend may have served the request, and then the destination shows no failure.
 		if f := b.LastFailure; f != nil && f.Reason == failure.HandshakeFailed.String() && d.now.Sub(f.Time) < failureMemory {
@@ -217,19 +238,28 @@ func hasNoEndpoints(c api.Cluster) bool {
 func (d *diagnosis) nameBackends(backends []api.Backend) string {
 	var names []string
 	for _, b := range backends[:min(len(backends), namedBackends)] {
-		notes := []string{fmt.Sprintf("%d of %d attempts failed", b.Failures, b.Requests)}
-		if f := b.LastFailure; f != nil {
-			notes = append(notes, f.Reason+": "+f.Detail)
+		name := b.Name()
+		if notes := d.whyUnusable(b); len(notes) > 0 {
+			name += " (" + strings.Join(notes, "; ") + ")"
 		}
-		if b.EjectedUntil.After(d.now) {
-			notes = append(notes, "back in "+wholeSeconds(b.EjectedUntil.Sub(d.now)))
-		}
-		names = append(names, fmt.Sprintf("%s (%s)", b.Name(), strings.Join(notes, "; ")))
+		names = append(names, name)
 	}
 	if more := len(backends) - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
 	return strings.Join(names, ", ")
+}
+
+func (d *diagnosis) whyUnusable(b api.Backend) (notes []string) {
+	if b.State == string(lb.StateEjected) && b.Ejection != nil {
+		notes = append(notes, b.Ejection.Detail)
+	} else if f := b.LastFailure; f != nil {
+		notes = append(notes, fmt.Sprintf("%s %s: %s", f.Reason, d.ago(f.Time), f.Detail))
+	}
+	if b.EjectedUntil.After(d.now) {
+		notes = append(notes, "back in "+wholeSeconds(b.EjectedUntil.Sub(d.now)))
+	}
+	return notes
 }
 
 // traffic finds the calls that failed lately, and says whose fault that was.
@@ -239,8 +269,8 @@ func (d *diagnosis) traffic(t api.Traffic) {
 		subject, application = "inbound "+t.Destination, "this pod's application"
 	}
 	for _, f := range t.Failures {
-		if d.now.Sub(f.Time) < failureMemory {
-			d.failure(subject, f)
+		if d.now.Sub(f.Time) < failureMemory && !d.byCaller[[2]string{subject, f.Reason}] {
+			d.failure(subject, f, "from all callers")
 		}
 	}
 	if share := t.Recent.ApplicationShare; share >= noticeableShare {
@@ -250,7 +280,8 @@ func (d *diagnosis) traffic(t api.Traffic) {
 	}
 }
 
-func (d *diagnosis) failure(subject string, f api.Failure) {
+// failure adds a finding for f. If it has a caller, counted says whose calls its count is of.
+func (d *diagnosis) failure(subject string, f api.Failure, counted string) {
 	code := api.CallsFailing
 	switch f.Reason {
 	case failure.ClientGone.String():
@@ -274,12 +305,12 @@ func (d *diagnosis) failure(subject string, f api.Failure) {
 		advice = "The address is inside the cluster, but no pod or Service port was known to own it. " +
 			"`outrigger tap --errors` shows which, and `outrigger explain` what it is now."
 	}
-	from := ""
+	from, count := "", fmt.Sprintf("%d so far", f.Count)
 	if f.Caller != "" {
-		from = " from " + f.Caller
+		from, count = " from "+f.Caller, count+" "+counted
 	}
-	d.add(severity, code, subject, fmt.Sprintf("A call%s failed with %s %s (%d so far; side: %s): %s",
-		from, f.Reason, d.ago(f.Time), f.Count, f.Side, f.Detail), advice)
+	d.add(severity, code, subject, fmt.Sprintf("A call%s failed with %s %s (%s; side: %s): %s",
+		from, f.Reason, d.ago(f.Time), count, f.Side, f.Detail), advice)
 }
 
 // handshakes finds the callers that were turned away before they could send a request.

@@ -99,6 +99,47 @@ func TestEachFaultIsOneFindingThatNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestEachRefusedCallerHasItsOwnFindingAndCount(t *testing.T) {
+	f := newFixture()
+	f.state.Self.Ports = map[uint16]mesh.Protocol{8080: mesh.HTTP}
+	for identity, count := range map[string]uint64{"spiffe://test/ns/x/sa/first": 7, "spiffe://test/ns/x/sa/second": 1} {
+		why := failure.Failure{Reason: failure.NotAllowed}
+		refusal := report.Refusal{Enforced: true, Count: count, Last: why, Time: now, Port: 8080}
+		f.state.Callers.Callers = append(f.state.Callers.Callers, report.Caller{Identity: identity, Refusals: []report.Refusal{refusal}})
+		for range count {
+			f.recorder.Request(newRequest(func(r *report.Request) {
+				r.Direction, r.Destination, r.ClientID, r.Failure = report.Inbound, "8080", identity, why
+			}))
+		}
+	}
+	got := get[api.Status](t, f, "/status").Findings
+	if text := fmt.Sprint(got); len(got) != 2 ||
+		!strings.Contains(text, "first failed with not-allowed 0s ago (7 so far") || !strings.Contains(text, "second failed with not-allowed 0s ago (1 so far") {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestAnEjectionGivesItsRuleAndTheFailuresBehindIt(t *testing.T) {
+	status, timeout := report.NewFault(failure.None, 500, -1), report.NewFault(failure.Timeout, 0, -1)
+	for want, ejection := range map[string]report.Ejection{
+		"(3 failures in a row: 2 × status 500, 1 × timeout)": {
+			Ejection: lb.Ejection{Rule: lb.EjectedInARow, Failures: 3}, Faults: []report.Fault{timeout, status, status},
+		},
+		"(1 of its last 20 attempts failed, far more than its peers': 1 × gRPC UNAVAILABLE)": {
+			Ejection: lb.Ejection{Rule: lb.EjectedAsOutlier, Failures: 1, Attempts: 20}, Faults: []report.Fault{report.NewFault(failure.None, 200, 14)},
+		},
+		"(it failed again after an ejection: 1 × timeout)": {Ejection: lb.Ejection{Rule: lb.EjectedOnProbation}, Faults: []report.Fault{timeout}},
+	} {
+		f := newFixture()
+		cluster := &f.cart().Clusters[0]
+		cluster.Balancer.Backends[1].State, cluster.Backends[1].Ejection = lb.StateEjected, ejection
+		cluster.Backends[1].LastFailure = failure.Failure{Reason: failure.Shed}
+		if got := get[api.Status](t, f, "/status").Findings; len(got) != 1 || !strings.Contains(got[0].Message, "shop/cart-1 "+want) {
+			t.Errorf("want %s, got %+v", want, got)
+		}
+	}
+}
+
 func TestHangUpsAndOldFailuresAreNoFindings(t *testing.T) {
 	f := newFixture()
 	f.recorder.Request(newRequest(func(r *report.Request) { r.Start, r.Failure.Reason = now.Add(-time.Hour), failure.Timeout }))
@@ -171,6 +212,13 @@ func TestExplainPromisesNothingForCallsThatAreNotCaptured(t *testing.T) {
 }
 
 func TestExplainGivesTheReasons(t *testing.T) {
+	withWindowOfTwo := func(edit func(*lb.Status)) func(*fixture) {
+		return func(f *fixture) {
+			cluster := &f.cart().Clusters[0]
+			_, cluster.Settings = policy.ResolveCall(policy.Layer{Source: policy.FromPod, Annotations: policy.Annotations{"outrigger.dev/window": "2"}})
+			edit(&cluster.Balancer)
+		}
+	}
 	withAffinityAndTimeout := func(f *fixture) {
 		cluster := &f.cart().Clusters[0]
 		cluster.Config.AffinitySeconds = 60
@@ -195,6 +243,11 @@ func TestExplainGivesTheReasons(t *testing.T) {
 		{"cart:80", "keeps calls in this pod's zone, east", func(f *fixture) {
 			f.cart().Clusters[0].Config.PreferZone, f.state.Self.Caller.Zone = true, "east"
 		}},
+		{"cart:80", "The balancer is in a panic: too few are usable (panic-threshold: 50%", func(f *fixture) { f.cart().Clusters[0].Balancer.Panicking = true }},
+		{"cart:80", "grown from 2 to 3 so that this workload's replicas load all 3 backends evenly.", withWindowOfTwo(func(*lb.Status) {})},
+		{"cart:80", "grown from 2 to 3 to match the 9 requests that this pod has had open at once.", withWindowOfTwo(func(s *lb.Status) { s.Demand = 9 })},
+		{"cart:80", "grown from 2 to 3 to make up for 1 that cannot take calls.", withWindowOfTwo(func(s *lb.Status) { s.Backends[0].State = lb.StateEjected })},
+		{"cart:80", "grown from 2 to 3 because each zone or priority", withWindowOfTwo(func(s *lb.Status) { s.Groups = 2 })},
 		{"cart:80", "the same one of the 3 backends", withAffinityAndTimeout},
 		{"cart:80", "Also in force: timeout: 2s, set by the pod", withAffinityAndTimeout},
 		{"cart:80", "For host * and every request, the control plane's route sets timeout: 5s; 1s for each attempt.", func(f *fixture) {

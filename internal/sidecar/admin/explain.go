@@ -217,6 +217,9 @@ func (e *explanation) candidates(c api.Cluster, config *mesh.Cluster) {
 		return
 	}
 	e.step("Backends that can take calls: %d of %d.", len(backendsWhere(c, isUsable)), len(c.Backends))
+	if c.Panicking {
+		e.step("The balancer is in a panic: too few are usable (%s), so it ignores ejections and health checks, and failing backends get calls too.", cite(setting(c, "panic-threshold")))
+	}
 	if config.AffinitySeconds > 0 {
 		e.step("It has session affinity: this pod stays on one backend until it has been idle for %d s.", config.AffinitySeconds)
 		return
@@ -225,6 +228,9 @@ func (e *explanation) candidates(c api.Cluster, config *mesh.Cluster) {
 		e.step("The backend is chosen from all of them by hash (%s; %s).", cite(balancer), cite(setting(c, "hash-key")))
 	} else {
 		e.window(c)
+		if c.WindowReason != "" {
+			e.step("%s", c.WindowReason)
+		}
 		e.step("The backend is chosen from the window by %s.", cite(balancer))
 	}
 	e.inForce(c, "zone", "traffic-percent")
@@ -327,6 +333,9 @@ func (e *explanation) proxiedVerdict(d report.Destination) string {
 		verdict = fmt.Sprintf("A call goes to one of the %d backends of %s%s.", view.BackendCount, view.Name, how)
 	default:
 		verdict = fmt.Sprintf("A call goes to a backend of %s%s: this pod draws from %d of the %d.", view.Name, how, drawn, view.BackendCount)
+	}
+	if d.Config.Kind == mesh.Service && slices.ContainsFunc(view.Clusters, func(c api.Cluster) bool { return c.Panicking }) {
+		verdict += " The balancer is in a panic, so failing backends get calls too."
 	}
 	if t := e.Traffic; t != nil && t.Recent.FailedShare >= noticeableShare {
 		verdict += fmt.Sprintf(" Lately %.0f%% of calls have failed.", 100*t.Recent.FailedShare)

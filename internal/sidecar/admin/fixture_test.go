@@ -85,7 +85,7 @@ func (f *fixture) Explain(_ context.Context, address netip.AddrPort) (report.Des
 func (f *fixture) handler() http.Handler {
 	return New(Options{
 		Log: zap.NewNop(), Level: f.level, Now: func() time.Time { return now },
-		Proxy: f, Journal: &f.journal, Taps: &f.taps, AccessLog: telemetry.NewAccessLog(nil), Traffic: f.recorder.Traffic,
+		Proxy: f, Journal: &f.journal, Taps: &f.taps, AccessLog: telemetry.NewAccessLog(nil), Traffic: f.recorder.Traffic, Callers: &f.recorder.Callers,
 		Blockers:     func() []string { return f.blockers },
 		ControlPlane: func() api.ControlPlane { return f.controlPlane },
 		Certs:        func() api.Certs { return f.certs },

@@ -52,6 +52,7 @@ type Options struct {
 	Process []api.Setting
 
 	Proxy     Proxy
+	Callers   *telemetry.Callers
 	Journal   *telemetry.Journal
 	Taps      *telemetry.Taps
 	AccessLog *telemetry.AccessLog
@@ -125,10 +126,11 @@ func (s *server) diagnose(state report.State, err error) api.Status {
 		status.Destinations = append(status.Destinations, view.Summary)
 		d.destination(view, destination.Config)
 	}
+	status.Callers = s.viewCallers(state, status.Now)
+	d.refused(status.Callers.Callers, state.Self)
 	for _, traffic := range status.Traffic {
 		d.traffic(traffic)
 	}
-	status.Callers = s.viewCallers(state, status.Now)
 	d.unknownLabels(state.Self)
 	d.audited(status.Callers.Callers)
 	d.handshakes(status.Events)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
@@ -21,6 +22,12 @@ func (s *server) tap(w http.ResponseWriter, r *http.Request) {
 	filter, err := telemetry.ParseTapFilter(query)
 	if err != nil {
 		refuse(w, http.StatusBadRequest, err)
+		return
+	}
+	// A browser would download the stream, so it is sent to the page's tap. The path is relative, for proxies that add a prefix.
+	if strings.Contains(r.Header.Get("Accept"), "text/html") {
+		w.Header().Set("Location", "./#"+url.Values{"tap": {query.Encode()}}.Encode())
+		w.WriteHeader(http.StatusSeeOther)
 		return
 	}
 	opened, err := s.Taps.Open(filter)

@@ -86,6 +86,7 @@ func viewCluster(c report.Cluster) api.Cluster {
 		view.Backends[i] = viewBackend(b, c.Balancer.Backends[i])
 	}
 	slices.SortStableFunc(view.Backends, func(a, b api.Backend) int { return cmp.Compare(a.Position, b.Position) })
+	view.WindowReason = windowReason(view, c.Balancer)
 	return view
 }
 
@@ -101,6 +102,13 @@ func viewBackend(b report.Backend, status lb.BackendStatus) api.Backend {
 	}
 	if b.LastFailure.Reason != failure.None {
 		view.LastFailure = new(telemetry.DescribeFailure(b.LastFailure, b.LastFailureTime))
+	} else if b.LastBadReply != (report.Fault{}) {
+		view.LastFailure = &api.Failure{
+			Reason: api.ServerError, Side: string(failure.Backend), Detail: "the application answered with " + b.LastBadReply.String(), Time: b.LastFailureTime,
+		}
+	}
+	if e := b.Ejection; e.Rule != "" {
+		view.Ejection = &api.Ejection{Rule: string(e.Rule), Detail: e.String(), Time: e.Time}
 	}
 	return view
 }

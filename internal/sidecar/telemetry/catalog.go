@@ -54,6 +54,9 @@ var (
 	ejections = define("ejections_total", counterKind, "destination",
 		"Backends ejected for failing.")
 
+	callerRequests = define("caller_requests_total", counterKind, "caller mtls outcome",
+		"Finished inbound requests, as success, failure or refused. The caller is namespace/account under mutual TLS, and otherwise namespace/workload, or unmeshed if its address is no known pod's.")
+
 	backends = define("backends", gaugeKind, "destination xds_cluster state",
 		"Backends known to this pod, by state.")
 	windowSize = define("window_size", gaugeKind, "destination xds_cluster",
@@ -127,7 +130,7 @@ var (
 // catalog is every metric, in the order of the manual.
 var catalog = []*metric{
 	requests, requestErrors, requestDuration, sidecarDuration, backendDuration, requestBytes, replyBytes,
-	retries, resends, hedges, handBacks, ejections,
+	retries, resends, hedges, handBacks, ejections, callerRequests,
 	backends, windowSize, panicking, queued, hedgeDelay, shedLimit, inFlight,
 	openConnections, openedConnections, handshakes, limitHits, policyRefusals, bufferedBytes, bufferBudget,
 	certificateExpiry, renewalFailing, renewals, rootExpiry,

@@ -77,6 +77,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		out.series(s)
 	}
 	out.connections(c.recorder)
+	out.callers(c.recorder.Callers.snapshot(time.Now()))
 	sample := c.sample(ctx)
 	out.process(sample)
 	out.controlPlane(sample.ControlPlane)

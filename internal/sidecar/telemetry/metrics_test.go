@@ -221,6 +221,7 @@ func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 		r.Failure = failure.Failure{Reason: failure.Draining, Progress: failure.HandedBack}
 		r.Attempts[0].Failure, r.Attempts[0].Hedge = r.Failure, true
 	}))
+	m.Request(callFrom(webIdentity, callerAddress, 0))
 	m.Limit(report.LimitBuffers)
 	m.Event(report.Event{Kind: report.EventEjection, Destination: "shop/cart:80"})
 	service := report.Destination{

@@ -33,9 +33,15 @@ func (r *recent) slotAt(t time.Time) *slot {
 	return s
 }
 
-// sum adds the slots up. Counting began at first, so a rate is not spread over the time before it.
+func oldestSlot(now time.Time) int64 { return now.Unix()/slotSeconds - (slotCount - 1) }
+
+// recentSpan is the time that the slots cover. Counting began at first, so a rate is not spread over the time before it.
+func recentSpan(now, first time.Time) time.Duration {
+	return max(min(now.Sub(time.Unix(oldestSlot(now)*slotSeconds, 0)), now.Sub(first)), time.Second)
+}
+
 func (r *recent) sum(now, first time.Time) api.Recent {
-	oldest := now.Unix()/slotSeconds - (slotCount - 1)
+	oldest := oldestSlot(now)
 	var sum slot
 	for i := range r {
 		if s := &r[i]; s.number >= oldest {
@@ -49,7 +55,7 @@ func (r *recent) sum(now, first time.Time) api.Recent {
 	if sum.requests == 0 {
 		return api.Recent{}
 	}
-	span := max(min(now.Sub(time.Unix(oldest*slotSeconds, 0)), now.Sub(first)), time.Second)
+	span := recentSpan(now, first)
 	requests := float64(sum.requests)
 	view := api.Recent{
 		Requests: sum.requests, Seconds: span.Seconds(),

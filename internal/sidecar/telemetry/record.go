@@ -18,14 +18,14 @@ const (
 )
 
 // newRecord shares r's strings, so it must be encoded before the data path goes on.
-func newRecord(r *report.Request) api.Record {
+func newRecord(r *report.Request, shownQuery []string) api.Record {
 	requestID, _ := r.Head.Get("x-request-id")
 	record := api.Record{
 		Time: r.Start, Direction: string(r.Direction), Destination: r.Destination, Cluster: r.Cluster,
 		Client: r.Client, ClientID: r.ClientID, Dialed: r.Dialed,
 		Protocol: r.Head.Version.String(), Method: clip(r.Head.Method), Host: clip(withoutUser(r.Head.Host())),
-		Path: redactText(clip(r.Head.Target)), TraceID: clip(traceID(r.Head)), RequestID: clip(requestID),
-		Status: r.Status, Error: r.Failure.Reason.String(), Side: string(r.Failure.Reason.Side()), Detail: clip(r.Failure.Detail),
+		Path: redactTarget(clip(r.Head.Target), shownQuery), TraceID: clip(traceID(r.Head)), RequestID: clip(requestID),
+		Status: r.Status, Error: r.Failure.Reason.String(), Side: string(r.Failure.Reason.Side()), Detail: RedactURLs(clip(r.Failure.Detail)),
 		Seconds: r.Duration.Seconds(), SidecarSeconds: r.SidecarTime.Seconds(),
 		RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
 	}
@@ -34,7 +34,7 @@ func newRecord(r *report.Request) api.Record {
 	}
 	for _, a := range r.Attempts {
 		attempt := api.Attempt{
-			Status: a.Status, Error: a.Failure.Reason.String(), Detail: clip(a.Failure.Detail), Seconds: a.Duration.Seconds(),
+			Status: a.Status, Error: a.Failure.Reason.String(), Detail: RedactURLs(clip(a.Failure.Detail)), Seconds: a.Duration.Seconds(),
 			HandedBack: IsHandBack(a.Failure), Hedge: a.Hedge, Lost: a.Lost,
 		}
 		if e := a.Endpoint; e != nil {
@@ -45,7 +45,7 @@ func newRecord(r *report.Request) api.Record {
 	return record
 }
 
-func viewHeaders(fields []message.Field) []api.Header {
+func viewHeaders(fields []message.Field, shownQuery []string) []api.Header {
 	headers, size := make([]api.Header, 0, len(fields)), 0
 	for _, field := range fields {
 		field.Name, field.Value = clip(field.Name), clip(field.Value)
@@ -53,7 +53,7 @@ func viewHeaders(fields []message.Field) []api.Header {
 		if size > maxHeaderBytes {
 			return append(headers, api.Header{Name: "…", Value: "further headers left out"})
 		}
-		headers = append(headers, api.Header{Name: field.Name, Value: redactField(field)})
+		headers = append(headers, api.Header{Name: field.Name, Value: redactField(field, shownQuery)})
 	}
 	return headers
 }

@@ -24,6 +24,8 @@ const (
 // Recorder is a report.Observer. The methods of that interface must all be called from one
 // goroutine; the others may be called from any.
 type Recorder struct {
+	Callers Callers
+
 	// mu guards changes to the maps, and reads by other goroutines. The one writer reads without it.
 	mu                sync.Mutex
 	outbound, inbound map[string]*series
@@ -65,6 +67,9 @@ const handshakeOK = "ok"
 // Request implements report.Observer.
 func (m *Recorder) Request(r *report.Request) {
 	m.series(r.Direction, r.Destination, r.Start).record(r)
+	if r.Direction == report.Inbound {
+		m.Callers.record(r)
+	}
 }
 
 // Connection implements report.Observer.

@@ -10,7 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
-// Redacted stands in for a value that may be a credential.
+// Redacted stands in for a query value, or a value that may be a credential.
 const Redacted = "[redacted]"
 
 var (
@@ -41,7 +41,7 @@ func IsCredentialName(name string) bool {
 	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(name, word) })
 }
 
-func redactField(f message.Field) string {
+func redactField(f message.Field, shownQuery []string) string {
 	// gRPC's binary metadata could hold anything.
 	if f.Sensitive || IsCredentialName(f.Name) || strings.HasSuffix(strings.ToLower(f.Name), "-bin") {
 		return Redacted
@@ -49,7 +49,7 @@ func redactField(f message.Field) string {
 	if strings.Contains(f.Value, "=") {
 		f.Value = member.ReplaceAllStringFunc(f.Value, redactMember)
 	}
-	return redactText(f.Value)
+	return redactURLs(f.Value, shownQuery)
 }
 
 // redactText takes credentials out of a request target, or out of a header's value, which may be a URL.

@@ -54,9 +54,9 @@ func (t *Tap) offer(r *report.Request) {
 		t.skipped++
 		return
 	}
-	record := newRecord(r)
+	record := newRecord(r, t.filter.shownQuery)
 	if t.filter.headers {
-		record.Headers = viewHeaders(r.Head.Fields)
+		record.Headers = viewHeaders(r.Head.Fields, t.filter.shownQuery)
 	}
 	record.Skipped, t.skipped = t.skipped, 0
 	t.lines <- encodeLine(record) // There is room, and no other sender.

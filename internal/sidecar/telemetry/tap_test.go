@@ -63,7 +63,7 @@ func TestCredentialsAreRedacted(t *testing.T) {
 		{Name: "Accept", Value: "text/html;q=0.9, */*"}:                 "text/html;q=0.9, */*",
 		{Name: "X-Plan", Value: "basic plan"}:                           "basic plan",
 	} {
-		if got := redactField(field); got != want {
+		if got := redactField(field, []string{"code", "b"}); got != want {
 			t.Errorf("%s: %s became %s, want %s", field.Name, field.Value, got, want)
 		}
 	}
@@ -79,6 +79,34 @@ func TestCredentialsAreRedacted(t *testing.T) {
 	} {
 		if got := redactText(target); got != want {
 			t.Errorf("%s became %s, want %s", target, got, want)
+		}
+	}
+}
+
+func TestQueryValuesAreHiddenUnlessNamed(t *testing.T) {
+	shown := []string{"page", "user[name]", "wsdl", "token"}
+	for target, want := range map[string]string{
+		"/pay?card=4111111111111111&t=9&page=2": "/pay?card=[redacted]&t=[redacted]&page=2",
+		"/a?user%5Bname%5D=ann&Page=2":          "/a?user%5Bname%5D=ann&Page=[redacted]",
+		"/a?4111111111111111&wsdl":              "/a?[redacted]&wsdl",
+		"/a?NDExMTExMTExMTExMTExMQ==":           "/a?[redacted]",
+		"/a?q=1;card=2?x=3&&empty=":             "/a?q=[redacted]&&empty=[redacted]",
+		"/a?page=2#card=1":                      "/a?page=2#card=[redacted]",
+		"/a?token=1":                            "/a?token=[redacted]",
+		"/a?":                                   "/a?",
+	} {
+		if got := redactTarget(target, shown); got != want {
+			t.Errorf("%s became %s, want %s", target, got, want)
+		}
+	}
+	for field, want := range map[message.Field]string{
+		{Name: "Referer", Value: "https://a.example/pay?card=4111&page=2"}: "https://a.example/pay?card=[redacted]&page=2",
+		{Name: "X-Original-URI", Value: "/pay?card=4111"}:                  "/pay?card=[redacted]",
+		{Name: "Link", Value: `</a?t=1>; rel="next", </b?t=2>`}:            `</a?t=[redacted]>; rel="next", </b?t=[redacted]>`,
+		{Name: "Sec-CH-UA-Mobile", Value: "?0"}:                            "?0",
+	} {
+		if got := redactField(field, shown); got != want {
+			t.Errorf("%s: %s became %s, want %s", field.Name, field.Value, got, want)
 		}
 	}
 }

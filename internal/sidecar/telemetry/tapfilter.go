@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
@@ -23,6 +24,8 @@ type TapFilter struct {
 	slowerThan             time.Duration
 
 	headers bool
+	// shownQuery names the query parameters whose values are shown.
+	shownQuery []string
 	// Limit is the number of records after which the reader stops; zero means no limit.
 	Limit int
 }
@@ -72,6 +75,8 @@ func (f *TapFilter) set(name, value string) (err error) {
 		f.errorsOnly, err = parseSwitch(value)
 	case "headers":
 		f.headers, err = parseSwitch(value)
+	case "query":
+		f.shownQuery, err = policy.ParseQueryNames(value)
 	case "slower-than":
 		if f.slowerThan, err = time.ParseDuration(value); err != nil || f.slowerThan < 0 {
 			return errors.New("want a duration with its unit, such as 250ms")
@@ -81,7 +86,7 @@ func (f *TapFilter) set(name, value string) (err error) {
 			return errors.New("want a number of requests")
 		}
 	default:
-		return errors.New("the parameters are direction, destination, backend, method, path, status, errors, slower-than, headers and limit")
+		return errors.New("the parameters are direction, destination, backend, method, path, status, errors, slower-than, headers, query and limit")
 	}
 	return err
 }

@@ -75,8 +75,9 @@ function row(b, now, highlighted) {
   const idle = b.state === "active" && !b.inWindow;
   return html("tr", { "data-backend": b.address, class: `${idle ? "faint" : ""} ${b.address === highlighted ? "highlighted" : ""}` },
     html("td", { class: "name", title: [b.address, b.identity, b.zone].filter(Boolean).join(" · ") },
-      nameOf(b), " ", html("span", { class: "note" }, [b.node, !b.identity && "unmeshed"].filter(Boolean).join(" · "))),
-    html("td", {}, idle ? badge("outside", "") : badge(back > 0 ? `${b.state} for ${span(back)}` : b.state, stateKinds[b.state] ?? "")),
+      nameOf(b), " ", html("span", { class: "note" }, [b.node, !b.identity && "unmeshed"].filter(Boolean).join(" · ")),
+      b.ejection && b.state === "ejected" && html("p", { class: "note" }, b.ejection.detail)),
+    html("td", {}, idle ? badge("outside", "") : badge(back > 0 ? `${b.state}, back in ${span(back)}` : b.state, stateKinds[b.state] ?? "")),
     number(b.share ? percent(b.share) : none),
     number(b.inFlight),
     number(b.requests && b.reportedLoad >= 0 ? b.reportedLoad : none),
@@ -95,9 +96,13 @@ const columns = [
   ["Latency", "number"], ["Attempts", "number"], ["Failed", "number"],
 ];
 
+// With more backends than this, the table scrolls by itself.
+const longTable = 40;
+
 // What is wrong comes first, then the window.
 const rank = (b) => (stateKinds[b.state] === "bad" ? 0 : b.inWindow ? 1 : b.state === "active" ? 3 : 2);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
+const byTrouble = (a, b) => rank(a) - rank(b) || byName(nameOf(a), nameOf(b));
 
 function settings(cluster) {
   const always = ["balancer", "window", "subsetting"];
@@ -107,9 +112,31 @@ function settings(cluster) {
       s.name === "subsetting" && s.value.toLowerCase() !== cluster.subsetting && html("span", { class: "note" }, `, but ${cluster.subsetting} for now`)));
 }
 
+// merge makes one destination of the addresses that share a name. Those of a workload's pods have one backend each.
+export function merge(destinations) {
+  const proxied = destinations.filter((d) => d.handling === "proxied");
+  const [first] = proxied;
+  if (first?.kind !== "pod") return first;
+  const all = proxied.flatMap((d) => d.clusters);
+  return { ...first, clusters: all.slice(0, 1).map((c) => ({ ...c, backends: all.flatMap((each) => each.backends) })) };
+}
+
+// pods is for a workload whose pods the application calls by address, so that there is no window and no draw.
+function pods(destination, now) {
+  const backends = destination.clusters.flatMap((c) => c.backends).toSorted(byTrouble);
+  const several = (b) => backends.filter((other) => other.pod === b.pod).length > 1;
+  const rows = backends.map((b) => row({ ...b, pod: several(b) ? `${b.pod} at ${b.address}` : b.pod, share: 0, cost: 0, ejectedUntil: null }, now));
+  return html("section", { class: "card" },
+    html("div", { class: "heading" }, html("h2", {}, destination.name, " ", html("span", { class: "note" }, "pods that are called by address, so nothing is balanced"))),
+    backendTable(rows));
+}
+
+const backendTable = (rows) => html("div", { class: `scroll backends ${rows.length > longTable ? "bounded" : ""}` }, table(columns, html("tbody", {}, rows)));
+
 export function clusters(destination, now, highlighted) {
+  if (destination.kind === "pod") return pods(destination, now);
   return destination.clusters.map((cluster) => {
-    const rows = cluster.backends.toSorted((a, b) => rank(a) - rank(b) || byName(nameOf(a), nameOf(b)));
+    const rows = cluster.backends.toSorted(byTrouble);
     return html("section", { class: "card" },
       html("div", { class: "heading" },
         html("h2", {}, destination.name, " ", destination.clusters.length > 1 && html("span", { class: "note" }, cluster.name),
@@ -118,7 +145,7 @@ export function clusters(destination, now, highlighted) {
       rows.length === 0
         ? html("p", { class: "empty" }, "No endpoints.")
         : html("div", { class: "cluster" },
-          html("div", {}, circle(cluster, highlighted), legend()),
-          html("div", { class: "scroll backends" }, table(columns, html("tbody", {}, rows.map((b) => row(b, now, highlighted)))))));
+          html("div", {}, circle(cluster, highlighted), legend(), cluster.windowReason && html("p", { class: "note reason" }, cluster.windowReason)),
+          backendTable(rows.map((b) => row(b, now, highlighted)))));
   });
 }

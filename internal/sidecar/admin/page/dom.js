@@ -50,10 +50,13 @@ function patch(node, wanted) {
   patchChildren(node, wanted);
 }
 
-// table takes columns as [heading, class, tooltip].
+// table takes columns as [heading, class, tooltip]. Each cell is given its heading, which a narrow screen shows above it.
 export function table(columns, ...bodies) {
+  for (const row of bodies.flat().filter(Boolean).flatMap((body) => [...body.children])) {
+    [...row.children].forEach((cell, i) => cell.setAttribute("data-label", columns[i]?.[0] ?? ""));
+  }
   const headings = columns.map(([heading, kind, title]) => html("th", { class: kind, title, scope: "col" }, heading));
-  return html("table", {}, html("thead", {}, html("tr", {}, headings)), bodies);
+  return html("table", { class: "stacks" }, html("thead", {}, html("tr", {}, headings)), bodies);
 }
 
 export const number = (text, kind = "") => html("td", { class: `number ${kind}` }, text);

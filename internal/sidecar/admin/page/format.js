@@ -16,8 +16,13 @@ export function percent(share) {
 export function latency(seconds) {
   if (!seconds) return none;
   if (seconds < 0.001) return `${Math.round(seconds * 1e6)} µs`;
-  return seconds < 1 ? `${short(seconds * 1000)} ms` : `${short(seconds)} s`;
+  // Three digits keep rounding well below the error of a percentile.
+  const digits = (x) => (x >= 100 ? count(Math.round(x)) : x.toPrecision(3));
+  return seconds < 1 ? `${digits(seconds * 1000)} ms` : `${digits(seconds)} s`;
 }
+
+// accountOf shortens a SPIFFE ID to "namespace/account", if it has that form.
+export const accountOf = (identity) => identity?.replace(/^spiffe:\/\/[^/]+\/ns\/([^/]+)\/sa\/([^/]+)$/, "$1/$2");
 
 export function span(seconds) {
   const s = Math.max(0, Math.round(seconds));

@@ -3,12 +3,12 @@
 import { badge, html, number, prose, svg, table } from "./dom.js";
 import { count, latency, none, percent, rate, secondsBetween, span } from "./format.js";
 
-export function title(status) {
+export function title(status, { outOfDate } = {}) {
   const { pod } = status;
   const place = [pod.node && `node ${pod.node}`, pod.zone, pod.replicas > 0 && `replica ${pod.index + 1} of ${pod.replicas}`];
   const state = !status.ready ? badge("not ready", "bad") : status.draining ? badge("draining", "warn") : badge("ready", "good");
   return [
-    html("h1", {}, pod.name || "Outrigger", state),
+    html("h1", {}, pod.name || "Outrigger", outOfDate ? badge("no answer", "bad") : state),
     html("p", { class: "note" }, [status.certs.identity, ...place].filter(Boolean).join("  ·  ")),
   ];
 }
@@ -43,7 +43,7 @@ export function explanation(answer) {
   const close = html("button", { type: "button", "data-close": "", "aria-label": "Close the explanation" }, "×");
   if (answer.error) return html("div", { class: "answer" }, close, html("p", { class: "bad" }, answer.error));
   return html("div", { class: "answer" }, close,
-    html("p", {}, html("strong", {}, answer.verdict)),
+    html("p", {}, html("strong", {}, answer.verdict), " ", html("span", { class: "note" }, "kept up to date")),
     html("ol", {}, answer.steps.map((step) => html("li", {}, step))));
 }
 
@@ -84,11 +84,14 @@ function trafficCells(t) {
 function outboundRow(name, addresses, t, selected) {
   const [first] = addresses;
   const where = addresses.length > 1 ? `${first.address} and ${addresses.length - 1} more` : first?.address;
+  // The addresses of a Service lead to the same backends. Those of a workload's pods lead to one each.
+  const total = (field) => (first?.kind === "pod" ? addresses.reduce((sum, d) => sum + d[field], 0) : first?.[field]);
+  const [usable, known] = [total("usableCount"), total("backendCount")];
   return html("tr", { "data-select": first && name, class: name === selected && "selected" },
     html("td", { class: "name" }, first ? html("button", { type: "button", class: "link" }, name) : name, " ", html("span", { class: "note" }, where)),
     trafficCells(t),
-    number(first ? `${first.usableCount} / ${first.backendCount}` : none, first && !first.usableCount ? "bad" : first?.usableCount < first?.backendCount ? "warn" : ""),
-    number(first ? first.windowCount : none));
+    number(first ? `${usable} / ${known}` : none, usable === 0 ? "bad" : usable < known ? "warn" : ""),
+    number(first?.kind === "service" ? first.windowCount : none));
 }
 
 export function traffic(status, selected) {
