@@ -58,7 +58,7 @@ func New(ctx context.Context, config Config, log *zap.Logger) (*Controller, erro
 	c.model = model.New(model.Options{TrustDomain: config.TrustDomain, Ranges: ranges, FromManifests: config.Manifests != "", Now: time.Now})
 	c.ads = ads.New(ads.Options{
 		Model:        c.model,
-		Builder:      resource.Builder{ClusterDomain: config.ClusterDomain, HoldFor: resource.DefaultHoldFor},
+		Builder:      resource.Builder{ClusterDomain: config.ClusterDomain, HoldFor: resource.DefaultHoldFor, Log: log},
 		Authenticate: c.authenticate,
 		Metrics:      c.registry,
 		Log:          log,
@@ -135,6 +135,7 @@ func (c *Controller) Run(stop context.Context) error {
 	if cluster := c.environment.cluster; cluster != nil {
 		delay = shutdownDelay
 		group.Go(func() error { return incluster.NewRootsPublisher(cluster, c.authority, c.log).Run(background) })
+		group.Go(func() error { c.writeRouteStatus(background); return nil })
 	}
 
 	select {
@@ -150,9 +151,17 @@ func (c *Controller) Run(stop context.Context) error {
 	return group.Wait()
 }
 
+func (c *Controller) writeRouteStatus(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-c.synced:
+		c.environment.statuses.Run(ctx, c.environment.namespace)
+	}
+}
+
 func (c *Controller) authenticate(ctx context.Context) (resource.Owner, error) {
 	caller, err := c.authenticator.Authenticate(ctx)
-	if err != nil || caller.Pod == "" {
+	if err != nil {
 		return resource.Owner{}, err
 	}
 	return resource.Owner{Namespace: caller.Namespace, Pod: caller.Pod, UID: caller.UID}, nil

@@ -10,6 +10,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/controller/ca/incluster"
 	"github.com/outrigger-mesh/outrigger/internal/controller/folder"
 	"github.com/outrigger-mesh/outrigger/internal/controller/informer"
+	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
 	"github.com/outrigger-mesh/outrigger/internal/identity/token"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
@@ -24,8 +25,9 @@ type environment struct {
 	pending func() error
 	store   ca.Store
 	tokens  token.Verifier
-	// cluster is nil for a folder.
+	// cluster and statuses are nil for a folder.
 	cluster   *kube.Client
+	statuses  *routestatus.Writer
 	namespace string
 }
 
@@ -54,7 +56,8 @@ func (c *Controller) clusterEnvironment() (environment, error) {
 	if err != nil {
 		return environment{}, fmt.Errorf("%w; or run with no cluster, by --manifests DIR --ca-dir DIR", err)
 	}
-	source, err := informer.New(cluster, c.model, c.registry, c.log)
+	statuses := routestatus.New(cluster, c.model, c.registry, c.log)
+	source, err := informer.New(cluster, c.model, statuses, c.registry, c.log)
 	if err != nil {
 		return environment{}, err
 	}
@@ -68,6 +71,7 @@ func (c *Controller) clusterEnvironment() (environment, error) {
 		store:     incluster.NewSecret(cluster, namespace, c.config.CASecret),
 		tokens:    incluster.NewTokenReviewer(cluster),
 		cluster:   cluster,
+		statuses:  statuses,
 		namespace: namespace,
 	}, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -26,10 +27,13 @@ const (
 	requestBurst      = 400
 )
 
+// GatewayVersion is the version of the Gateway API that routes are read in.
+var GatewayVersion = schema.GroupVersion(gatewayv1.GroupVersion)
+
 // Client reaches one cluster.
 type Client struct {
-	// Core, Discovery, Networking, Authentication and Admission serve version v1 of their API groups.
-	Core, Discovery, Networking, Authentication, Admission *rest.RESTClient
+	// These serve version v1 of their API groups.
+	Core, Discovery, Networking, Authentication, Admission, Coordination, Gateway *rest.RESTClient
 	// Parameters encodes options, as in Core.Get().VersionedParams(&metav1.ListOptions{}, Parameters).
 	Parameters runtime.ParameterCodec
 	// Namespace is the kubeconfig's default, or inside a cluster the pod's own.
@@ -67,7 +71,7 @@ func Connect(kubeconfig, kubeContext string) (*Client, error) {
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme,
-		authenticationv1.AddToScheme, admissionregistrationv1.AddToScheme, gatewayv1.Install)
+		authenticationv1.AddToScheme, admissionregistrationv1.AddToScheme, coordinationv1.AddToScheme, gatewayv1.Install)
 	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -90,6 +94,8 @@ func New(config *rest.Config) (*Client, error) {
 		networkingv1.SchemeGroupVersion:            &c.Networking,
 		authenticationv1.SchemeGroupVersion:        &c.Authentication,
 		admissionregistrationv1.SchemeGroupVersion: &c.Admission,
+		coordinationv1.SchemeGroupVersion:          &c.Coordination,
+		GatewayVersion:                             &c.Gateway,
 	} {
 		if *client, err = c.For(version, runtime.ContentTypeJSON); err != nil {
 			return nil, err

@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "outrigger.labels" . | nindent 4 }}
 ---
-# RBAC cannot limit "create" by name. Every other verb on a ConfigMap, Secret or webhook configuration is so limited.
+# RBAC cannot limit "create" by name. Every other verb on a ConfigMap, Secret, Lease or webhook configuration is so limited.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -26,6 +26,12 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes/status, grpcroutes/status]
+    verbs: [patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -60,6 +66,13 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "outrigger.authoritySecret" . | quote }}]
     verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [outrigger-route-status]
+    verbs: [get, update]
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

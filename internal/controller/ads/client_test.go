@@ -50,13 +50,13 @@ func serve(t *testing.T, documents ...string) *fixture {
 	f.server = New(Options{
 		Model:   f.model,
 		Builder: resource.Builder{ClusterDomain: "cluster.local", HoldFor: resource.DefaultHoldFor},
-		// The credential is a pod's number, or "account" for a client that is no pod.
+		// The credential is a pod's number, or "account" for a client in the namespace shop that is no pod.
 		Authenticate: func(ctx context.Context) (resource.Owner, error) {
 			switch n := metadata.ValueFromIncomingContext(ctx, "pod")[0]; n {
 			case "stranger":
 				return resource.Owner{}, status.Error(codes.Unauthenticated, "who?")
 			case "account":
-				return resource.Owner{}, nil
+				return resource.Owner{Namespace: "shop"}, nil
 			default:
 				return resource.Owner{Namespace: "default", Pod: "web-" + n, UID: "uid-" + n}, nil
 			}

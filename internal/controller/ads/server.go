@@ -34,7 +34,7 @@ const (
 type Options struct {
 	Model   *model.Model
 	Builder resource.Builder
-	// Authenticate names the pod behind a stream. It returns the zero Owner for a trusted client that is no pod,
+	// Authenticate names the pod behind a stream. It returns only a namespace for a trusted client that is no pod,
 	// and a gRPC status for a client that it cannot identify.
 	Authenticate func(context.Context) (resource.Owner, error)
 	Metrics      prometheus.Registerer

@@ -27,8 +27,10 @@ const (
 // session is one authenticated stream's view of the cache. Its methods run on the stream's goroutine.
 type session struct {
 	cache *cache
-	// owner is zero for a client that is no pod.
-	owner         resource.Owner
+	// owner has only a namespace for a client that is no pod.
+	owner resource.Owner
+	// client is known from the first request.
+	client        resource.Client
 	log           *zap.Logger
 	subscriptions [resource.Types]*subscription
 	unknownTypes  set[string]
@@ -71,6 +73,9 @@ func (s *session) subscribe(sub *subscription, name, has string) error {
 			wanted.Owner = s.owner
 		}
 	}
+	if sub.kind == resource.Route {
+		wanted.Audience = resource.Audience{Namespace: s.owner.Namespace, Client: s.client}
+	}
 	sub.add(wanted, has)
 	return nil
 }
@@ -79,6 +84,7 @@ func (s *session) subscribe(sub *subscription, name, has string) error {
 func (s *session) observe(node *corev3.Node, typeURL, nonce string, rejection *rpcstatus.Status) {
 	if s.version == "" {
 		s.version = s.cache.metrics.connected(node)
+		s.client = resource.ClientOf(node)
 	}
 	kind, ok := resource.TypeOf(typeURL)
 	if !ok || s.subscriptions[kind] == nil {

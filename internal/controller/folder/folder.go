@@ -50,6 +50,8 @@ type Source struct {
 	// listErr is why the last scan could not list the folder, or nil.
 	listErr error
 	pending atomic.Pointer[error]
+	// routeProblems holds those that have been logged and still stand.
+	routeProblems map[string]bool
 }
 
 // New returns a source for a folder, which must exist.
@@ -201,11 +203,15 @@ func (s *Source) publish() {
 	}
 	places := make(map[model.ID]string, s.published)
 	objects := make([]model.Object, 0, s.published)
+	var routes []definition
 	for _, f := range slices.Backward(append(missing, present...)) {
 		for _, defined := range slices.Backward(f.definitions) {
 			id := defined.object.ID()
 			if winner, twice := places[id]; !twice {
 				places[id], objects = defined.place, append(objects, defined.object)
+				if _, isRoute := defined.object.(*model.Route); isRoute {
+					routes = append(routes, defined)
+				}
 			} else if f.missingSince.IsZero() {
 				s.options.Log.Warn(fmt.Sprintf("%s: %s %s is also defined at %s, which is not used", winner, id.Kind, id, defined.place))
 			}
@@ -214,7 +220,24 @@ func (s *Source) publish() {
 	s.published = len(objects)
 	s.options.Model.Replace(objects, model.Kinds...)
 	s.options.Published()
+	s.logRouteProblems(routes)
 	s.options.Log.Info("read the manifests", zap.Int("files", len(s.files)), zap.Int("objects", len(objects)))
+}
+
+// logRouteProblems stands in for the status that a route has in a cluster.
+func (s *Source) logRouteProblems(routes []definition) {
+	logged := s.routeProblems
+	s.routeProblems = map[string]bool{}
+	for _, defined := range routes {
+		route := defined.object.(*model.Route).Route
+		for _, problem := range s.options.Model.Evaluate(route).Problems {
+			text := fmt.Sprintf("%s: %s", route, problem)
+			s.routeProblems[text] = true
+			if !logged[text] {
+				s.options.Log.Warn(defined.written.Errorf(problem.Path, "%s", text).Error())
+			}
+		}
+	}
 }
 
 func (s *Source) measure() {

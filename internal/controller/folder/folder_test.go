@@ -94,20 +94,23 @@ func (f *fixture) expectOneReport(want string) {
 func TestABrokenFileIsReportedOnceAndItsLastGoodStateStays(t *testing.T) {
 	good := service("web", 1)
 	for want, content := range map[string]string{
-		"web.yaml:3: the line is indented with a tab":                        strings.Replace(good, "  name: web", "\tname: web", 1),
-		`web.yaml:5: Service web: spec.clusterIP: "10.96.`:                   strings.Replace(good, "10.96.0.1", "10.96.0.256", 1),
-		"web.yaml:7: Service web: spec.ports.0.port":                         strings.Replace(good, "port: 80", "port: 70000", 1),
-		"web.yaml:4: Service web: spec.ports":                                good[:strings.Index(good, "  ports")],
-		"metadata.name: the object has no name":                              "kind: Service\nmetadata:\n",
-		"web.yaml:8: the file is cut off":                                    good[:strings.Index(good, "8080")+2],
-		`web.yaml:1: there is no kind "service"; write Service`:              strings.Replace(good, "Service", "service", 1),
-		`web.yaml:10: Service web: spec.sessionAffinity: "ClientIp" is none`: good + "  sessionAffinity: ClientIp\n",
-		"web.yaml:8: Service web: spec.ports.0.targetPort":                   strings.Replace(good, "8080", "n/a", 1),
-		"web.yaml:11: v1 has no kind EndpointSlice":                          good + "---\n{apiVersion: v1, kind: EndpointSlice, metadata: {name: web}}",
-		`web.yaml:11: Pod p: status.phase: "running" is none`:                good + "---\n{kind: Pod, metadata: {name: p}, status: {phase: running}}",
-		`EndpointSlice web: ports.0.protocol: "HTTP" is none`:                good + "---\n{kind: EndpointSlice, metadata: {name: web}, ports: [{port: 80, protocol: HTTP}]}",
-		`Pod p: spec.containers.0.ports.0.protocol`:                          good + "---\n{kind: Pod, metadata: {name: p}, spec: {containers: [{ports: [{name: a, containerPort: 80, protocol: HTTP}]}]}}",
-		"web.yaml:1: the file is empty":                                      "",
+		"web.yaml:3: the line is indented with a tab":                           strings.Replace(good, "  name: web", "\tname: web", 1),
+		`web.yaml:5: Service web: spec.clusterIP: "10.96.`:                      strings.Replace(good, "10.96.0.1", "10.96.0.256", 1),
+		"web.yaml:7: Service web: spec.ports.0.port":                            strings.Replace(good, "port: 80", "port: 70000", 1),
+		"web.yaml:4: Service web: spec.ports":                                   good[:strings.Index(good, "  ports")],
+		"metadata.name: the object has no name":                                 "kind: Service\nmetadata:\n",
+		"web.yaml:8: the file is cut off":                                       good[:strings.Index(good, "8080")+2],
+		`web.yaml:1: there is no kind "service"; write Service`:                 strings.Replace(good, "Service", "service", 1),
+		`web.yaml:10: Service web: spec.sessionAffinity: "ClientIp" is none`:    good + "  sessionAffinity: ClientIp\n",
+		"web.yaml:8: Service web: spec.ports.0.targetPort":                      strings.Replace(good, "8080", "n/a", 1),
+		"web.yaml:11: v1 has no kind EndpointSlice":                             good + "---\n{apiVersion: v1, kind: EndpointSlice, metadata: {name: web}}",
+		`web.yaml:11: Pod p: status.phase: "running" is none`:                   good + "---\n{kind: Pod, metadata: {name: p}, status: {phase: running}}",
+		`EndpointSlice web: ports.0.protocol: "HTTP" is none`:                   good + "---\n{kind: EndpointSlice, metadata: {name: web}, ports: [{port: 80, protocol: HTTP}]}",
+		`Pod p: spec.containers.0.ports.0.protocol`:                             good + "---\n{kind: Pod, metadata: {name: p}, spec: {containers: [{ports: [{name: a, containerPort: 80, protocol: HTTP}]}]}}",
+		`web.yaml:12: HTTPRoute web: spec.rules.0.timeouts.request: "5" is not`: good + "---\n" + modeltest.Route("timeouts: {request: 5}"),
+		`web.yaml:12: an item of rules has no field "timeout"`:                  good + "---\n" + modeltest.Route("timeout: 5s"),
+		`web.yaml:11: there is no kind "HttpRoute"; write HTTPRoute`:            good + "---\nkind: HttpRoute",
+		"web.yaml:1: the file is empty":                                         "",
 	} {
 		f := newFixture(t)
 		f.write("web.yaml", good)
@@ -120,6 +123,23 @@ func TestABrokenFileIsReportedOnceAndItsLastGoodStateStays(t *testing.T) {
 		f.write("web.yaml", service("mended", 1))
 		f.scanAfter(0, "mended other")
 	}
+}
+
+func TestARoutesProblemIsLoggedOnceEachTimeThatItArises(t *testing.T) {
+	const problem = "route.yaml:2: HTTPRoute default/web: spec.rules[0].backendRefs[0]: there is no Service default/canary"
+	f := newFixture(t)
+	f.write("web.yaml", service("web", 1))
+	f.write("route.yaml", modeltest.Route("backendRefs: [{name: canary, port: 80}]"))
+	f.write("ingress.yaml", "{kind: HTTPRoute, metadata: {name: in}, spec: {parentRefs: [{name: edge}], rules: [{timeouts: {request: 5}}]}}")
+	f.scanAfter(0, "web")
+	f.write("other.yaml", service("other", 2))
+	f.scanAfter(0, "web other")
+	f.expectOneReport(problem)
+	f.write("other.yaml", service("canary", 2))
+	f.scanAfter(0, "web canary")
+	f.write("other.yaml", service("other", 2))
+	f.scanAfter(0, "web other")
+	f.expectOneReport(problem)
 }
 
 const strict = "kind: Namespace\nmetadata:\n  name: default\n  annotations: {outrigger.dev/mtls: strict}\n"

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
 )
 
@@ -18,6 +19,8 @@ import (
 type definition struct {
 	object model.Object
 	place  string
+	// written is kept for a route alone, whose problems come and go with other files.
+	written manifest.Object
 }
 
 // parse converts a file. Warnings are about objects that are used all the same.
@@ -27,30 +30,45 @@ func parse(path string, data []byte, m *model.Model) (definitions []definition, 
 		return nil, nil, err
 	}
 	for _, w := range written {
-		source := emptyOf(w)
-		if source == nil {
-			if meant, ok := misspeltKind(w.Kind); ok {
-				return nil, nil, w.Errorf([]string{"kind"}, "there is no kind %q; write %s", w.Kind, meant)
-			}
-			if slices.Contains(model.Kinds, model.Kind(w.Kind)) && isBuiltIn(w.APIVersion) {
-				return nil, nil, w.Errorf([]string{"apiVersion"}, "%s has no kind %s; correct the apiVersion, or leave it out", w.APIVersion, w.Kind)
-			}
-			continue
-		}
-		if err := w.Decode(source); err != nil {
+		source, err := decode(w)
+		if err != nil {
 			return nil, nil, err
+		}
+		if source == nil {
+			continue
 		}
 		object, invalid := m.Convert(source)
 		if len(invalid) > 0 {
 			return nil, nil, w.Errorf(invalid[0].Path, "%s: %s", strings.TrimSpace(w.Kind+" "+source.GetName()), invalid[0])
 		}
-		definitions = append(definitions, definition{object, fmt.Sprintf("%s:%d", path, w.Line())})
+		defined := definition{object: object, place: fmt.Sprintf("%s:%d", path, w.Line())}
+		if gateway.IsRoute(w) {
+			defined.written = w
+		}
+		definitions = append(definitions, defined)
 		warnings = append(warnings, warningsFor(w, source, object)...)
 	}
 	return definitions, warnings, nil
 }
 
-// emptyOf returns nil for the kinds that the model has no use for.
+// decode returns nil for an object that the model has no use for.
+func decode(w manifest.Object) (metav1.Object, error) {
+	if gateway.IsRoute(w) {
+		return gateway.Decode(w)
+	}
+	if source := emptyOf(w); source != nil {
+		return source, w.Decode(source)
+	}
+	if meant, ok := misspeltKind(w.Kind); ok {
+		return nil, w.Errorf([]string{"kind"}, "there is no kind %q; write %s", w.Kind, meant)
+	}
+	if slices.Contains(model.Kinds, model.Kind(w.Kind)) && isBuiltIn(w.APIVersion) {
+		return nil, w.Errorf([]string{"apiVersion"}, "%s has no kind %s; correct the apiVersion, or leave it out", w.APIVersion, w.Kind)
+	}
+	return nil, nil
+}
+
+// emptyOf knows Kubernetes' own kinds, and returns nil for the rest.
 func emptyOf(w manifest.Object) metav1.Object {
 	switch {
 	case w.Is(corev1.GroupName, string(model.KindService)):

@@ -25,28 +25,42 @@ import (
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
 
 // retry is quicker than client-go's half a minute: the model is stale for as long as it waits.
 var retry = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 4 * time.Second}
 
+// presence says whether a cluster can lack a resource.
+type presence uint8
+
+const (
+	required presence = iota
+	// optional is for what older clusters do not serve.
+	optional
+	// custom is for what a CRD defines.
+	custom
+)
+
 var watched = []struct {
 	kind     model.Kind
 	version  schema.GroupVersion
 	resource string
 	example  runtime.Object
-	// optional is set for what older clusters do not serve.
-	optional bool
+	presence presence
 }{
-	{model.KindService, corev1.SchemeGroupVersion, "services", &corev1.Service{}, false},
-	{model.KindEndpointSlice, discoveryv1.SchemeGroupVersion, "endpointslices", &discoveryv1.EndpointSlice{}, false},
-	{model.KindPod, corev1.SchemeGroupVersion, "pods", &corev1.Pod{}, false},
-	{model.KindNode, corev1.SchemeGroupVersion, "nodes", &corev1.Node{}, false},
-	{model.KindNamespace, corev1.SchemeGroupVersion, "namespaces", &corev1.Namespace{}, false},
-	{model.KindServiceCIDR, networkingv1.SchemeGroupVersion, "servicecidrs", &networkingv1.ServiceCIDR{}, true},
+	{model.KindService, corev1.SchemeGroupVersion, "services", &corev1.Service{}, required},
+	{model.KindEndpointSlice, discoveryv1.SchemeGroupVersion, "endpointslices", &discoveryv1.EndpointSlice{}, required},
+	{model.KindPod, corev1.SchemeGroupVersion, "pods", &corev1.Pod{}, required},
+	{model.KindNode, corev1.SchemeGroupVersion, "nodes", &corev1.Node{}, required},
+	{model.KindNamespace, corev1.SchemeGroupVersion, "namespaces", &corev1.Namespace{}, required},
+	{model.KindServiceCIDR, networkingv1.SchemeGroupVersion, "servicecidrs", &networkingv1.ServiceCIDR{}, optional},
+	{model.KindHTTPRoute, kube.GatewayVersion, "httproutes", &gatewayv1.HTTPRoute{}, custom},
+	{model.KindGRPCRoute, kube.GatewayVersion, "grpcroutes", &gatewayv1.GRPCRoute{}, custom},
 }
 
 // Source keeps a model equal to a cluster.
@@ -62,21 +76,25 @@ type watch struct {
 	client   *rest.RESTClient
 	resource string
 	example  runtime.Object
-	optional bool
+	presence presence
 }
 
-// New returns a source. It makes no request.
-func New(cluster *kube.Client, m *model.Model, metrics prometheus.Registerer, log *zap.Logger) (*Source, error) {
+// New returns a source, which keeps statuses informed too. It makes no request.
+func New(cluster *kube.Client, m *model.Model, statuses *routestatus.Writer, metrics prometheus.Registerer, log *zap.Logger) (*Source, error) {
 	s := &Source{log: log, events: newRecorder(cluster, log)}
 	s.failing = promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 		Name: "outrigger_controller_watches_failing", Help: "Kinds of object that the API server cannot be watched for now.",
 	})
 	for _, w := range watched {
-		client, err := cluster.For(w.version, runtime.ContentTypeProtobuf)
+		encoding := runtime.ContentTypeProtobuf
+		if w.presence == custom {
+			encoding = runtime.ContentTypeJSON
+		}
+		client, err := cluster.For(w.version, encoding)
 		if err != nil {
 			return nil, err
 		}
-		s.watches = append(s.watches, watch{newStore(w.kind, m, s.events, log), client, w.resource, w.example, w.optional})
+		s.watches = append(s.watches, watch{newStore(w.kind, m, statuses, s.events, log), client, w.resource, w.example, w.presence})
 	}
 	return s, nil
 }
@@ -117,16 +135,37 @@ func (s *Source) Pending() error {
 }
 
 func (s *Source) follow(ctx context.Context, w watch) {
-	if w.optional && !s.served(ctx, w) {
+	switch {
+	case w.presence == custom:
+		s.followCustom(ctx, w)
+	case w.presence == required || s.served(ctx, w):
+		s.reflect(ctx, w)
+	default:
 		w.store.markListed()
-		return
 	}
-	backoff := retry
+}
+
+// reflect lists and watches a resource until ctx ends, or the resource is a custom one and its CRD has gone.
+func (s *Source) reflect(ctx context.Context, w watch) {
+	present, stop := context.WithCancel(ctx)
+	defer stop()
+	stopIfGone := func(err error) {
+		if w.presence == custom && apierrors.IsNotFound(err) {
+			stop()
+		}
+	}
 	source := cache.NewListWatchFromClient(w.client, w.resource, corev1.NamespaceAll, fields.Everything())
+	list := source.ListWithContextFunc
+	source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		objects, err := list(ctx, options)
+		stopIfGone(err)
+		return objects, err
+	}
 	// The reflector retries a refused connection in silence.
 	open, failing := source.WatchFuncWithContext, false
 	source.WatchFuncWithContext = func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 		stream, err := open(ctx, options)
+		stopIfGone(err)
 		switch {
 		case ctx.Err() != nil || failing == (err != nil):
 		case err != nil:
@@ -140,13 +179,23 @@ func (s *Source) follow(ctx context.Context, w watch) {
 		}
 		return stream, err
 	}
-	cache.NewReflectorWithOptions(source, w.example, w.store, cache.ReflectorOptions{Name: w.resource, Backoff: &backoff}).RunWithContext(ctx)
+	backoff := retry
+	cache.NewReflectorWithOptions(source, w.example, w.store, cache.ReflectorOptions{Name: w.resource, Backoff: &backoff}).RunWithContext(present)
+	// A resource that has gone no longer counts as failing.
+	if failing && ctx.Err() == nil {
+		s.failing.Dec()
+	}
+}
+
+// probe returns the error that listing the resource would give.
+func (w watch) probe(ctx context.Context) error {
+	return w.client.Get().Resource(w.resource).Param("limit", "1").Do(ctx).Error()
 }
 
 // served asks until the API server says whether it has a resource.
 func (s *Source) served(ctx context.Context, w watch) bool {
 	for backoff := retry; ; {
-		err := w.client.Get().Resource(w.resource).Param("limit", "1").Do(ctx).Error()
+		err := w.probe(ctx)
 		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 			s.log.Warn("cannot list "+w.resource+"; give the Service range with --cluster-cidrs", zap.Error(err))
 			return false

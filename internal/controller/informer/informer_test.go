@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
 	"github.com/outrigger-mesh/outrigger/internal/controller/model/modeltest"
+	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
 
@@ -49,6 +51,10 @@ func (s scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	lines := s.lines[path.Base(r.URL.Path)]
 	if lines == nil {
 		http.NotFound(w, r)
+		return
+	}
+	if r.URL.Query().Get("limit") == "1" {
+		fmt.Fprint(w, "{}")
 		return
 	}
 	for {
@@ -79,10 +85,11 @@ func (s scriptedAPI) endList(kinds ...model.Kind) {
 	}
 }
 
-func start(t *testing.T) (api scriptedAPI, m *model.Model, source *Source, synced chan struct{}) {
+// start serves the required resources, and the custom ones that are named.
+func start(t *testing.T, installed ...string) (api scriptedAPI, m *model.Model, source *Source, synced chan struct{}) {
 	api = scriptedAPI{map[string]chan string{}, make(chan corev1.Event, 16)}
 	for _, w := range watched {
-		if !w.optional {
+		if w.presence == required || slices.Contains(installed, w.resource) {
 			api.lines[w.resource] = make(chan string, 16)
 		}
 	}
@@ -92,7 +99,7 @@ func start(t *testing.T) (api scriptedAPI, m *model.Model, source *Source, synce
 		t.Fatal(err)
 	}
 	m, synced = modeltest.Cluster(t), make(chan struct{})
-	if source, err = New(cluster, m, nil, zap.NewNop()); err != nil {
+	if source, err = New(cluster, m, routestatus.New(cluster, m, nil, zap.NewNop()), nil, zap.NewNop()); err != nil {
 		t.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(t.Context())
@@ -149,6 +156,22 @@ func TestSyncWaitsForEveryKindThatTheClusterHas(t *testing.T) {
 	}
 }
 
+func TestSyncWaitsForRoutesIfTheClusterHasThem(t *testing.T) {
+	api, m, source, synced := start(t, "httproutes")
+	api.send(model.KindService, "ADDED", service(1, ""))
+	api.endList(model.KindService, model.KindEndpointSlice, model.KindNode, model.KindNamespace, model.KindPod)
+	awaitKind(t, m, "10.96.0.1:80", mesh.Service)
+	if err := source.Pending(); err == nil || !strings.Contains(err.Error(), "httproutes") {
+		t.Errorf("pending: %v", err)
+	}
+	api.send(model.KindHTTPRoute, "ADDED", `"metadata": {"namespace": "shop", "name": "r", "resourceVersion": "1"}`)
+	api.endList(model.KindHTTPRoute)
+	receive(t, synced)
+	if got := m.Count()[model.KindHTTPRoute]; got != 1 {
+		t.Errorf("synced with %d routes", got)
+	}
+}
+
 func TestWhatWasDeletedWhileTheWatchWasDownIsRemoved(t *testing.T) {
 	api, m, _, _ := start(t)
 	api.send(model.KindService, "ADDED", service(1, ""))
@@ -177,7 +200,8 @@ func TestAnAPIServerThatIsAwayIsReported(t *testing.T) {
 	core, logs := observer.New(zap.WarnLevel)
 	ctx, stop := context.WithTimeout(t.Context(), deadline)
 	defer stop()
-	source, err := New(cluster, modeltest.Cluster(t), registry, zap.New(core, zap.Hooks(func(zapcore.Entry) error { stop(); return nil })))
+	m := modeltest.Cluster(t)
+	source, err := New(cluster, m, routestatus.New(cluster, m, nil, zap.NewNop()), registry, zap.New(core, zap.Hooks(func(zapcore.Entry) error { stop(); return nil })))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,17 +8,20 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
 )
 
 // store passes one reflector's findings to the model. Only that reflector's goroutine calls it.
 type store struct {
-	kind   model.Kind
-	model  *model.Model
-	events *recorder
-	log    *zap.Logger
+	kind     model.Kind
+	model    *model.Model
+	statuses *routestatus.Writer
+	events   *recorder
+	log      *zap.Logger
 	// listed is closed by markListed.
 	listed     chan struct{}
 	markListed func()
@@ -32,12 +35,14 @@ var _ cache.TransformingStore = (*store)(nil)
 type converted struct {
 	metav1.ObjectMeta
 	object model.Object
+	// parents is the status of a route.
+	parents []gatewayv1.RouteParentStatus
 }
 
-func newStore(kind model.Kind, m *model.Model, events *recorder, log *zap.Logger) *store {
+func newStore(kind model.Kind, m *model.Model, statuses *routestatus.Writer, events *recorder, log *zap.Logger) *store {
 	listed := make(chan struct{})
 	return &store{
-		kind: kind, model: m, events: events, log: log,
+		kind: kind, model: m, statuses: statuses, events: events, log: log,
 		listed: listed, markListed: sync.OnceFunc(func() { close(listed) }),
 		reported: map[model.ID][]policy.Problem{},
 	}
@@ -52,9 +57,20 @@ func (s *store) convert(item any) (*converted, error) {
 		for _, field := range invalid {
 			s.log.Warn(fmt.Sprintf("%s %s: ignoring %s", s.kind, object.ID(), field))
 		}
-		return &converted{metav1.ObjectMeta{Namespace: item.GetNamespace(), Name: item.GetName(), UID: item.GetUID()}, object}, nil
+		meta := metav1.ObjectMeta{Namespace: item.GetNamespace(), Name: item.GetName(), UID: item.GetUID(), ResourceVersion: item.GetResourceVersion()}
+		return &converted{meta, object, statusOf(item)}, nil
 	}
 	return nil, fmt.Errorf("got a %T, not a %s", item, s.kind)
+}
+
+func statusOf(item metav1.Object) []gatewayv1.RouteParentStatus {
+	switch route := item.(type) {
+	case *gatewayv1.HTTPRoute:
+		return route.Status.Parents
+	case *gatewayv1.GRPCRoute:
+		return route.Status.Parents
+	}
+	return nil
 }
 
 // Transformer cuts objects down while a list is still streaming in.
@@ -71,6 +87,7 @@ func (s *store) Update(item any) error {
 		return err
 	}
 	s.model.Put(c.object)
+	s.noteForStatus(c)
 	s.report(c, s.reported[c.object.ID()])
 	return nil
 }
@@ -81,12 +98,14 @@ func (s *store) Delete(item any) error {
 		return err
 	}
 	s.model.Delete(c.object.ID())
+	s.forgetForStatus(func(id model.ID) bool { return id == c.object.ID() })
 	delete(s.reported, c.object.ID())
 	return nil
 }
 
 func (s *store) Replace(items []any, _ string) error {
 	objects := make([]model.Object, len(items))
+	listed := make(map[model.ID]*converted, len(items))
 	before := s.reported
 	s.reported = map[model.ID][]policy.Problem{}
 	for i, item := range items {
@@ -94,12 +113,35 @@ func (s *store) Replace(items []any, _ string) error {
 		if err != nil {
 			return err
 		}
-		objects[i] = c.object
+		objects[i], listed[c.object.ID()] = c.object, c
 		s.report(c, before[c.object.ID()])
 	}
 	s.model.Replace(objects, s.kind)
+	s.forgetForStatus(func(id model.ID) bool { return id.Kind == s.kind && listed[id] == nil })
+	for _, c := range listed {
+		s.noteForStatus(c)
+	}
 	s.markListed()
 	return nil
+}
+
+// noteForStatus passes on the objects that a route's status depends on: routes and Services.
+func (s *store) noteForStatus(c *converted) {
+	switch object := c.object.(type) {
+	case *model.Route:
+		s.statuses.Put(routestatus.Stored{Route: object, ResourceVersion: c.ResourceVersion, Parents: c.parents})
+	case *model.Service:
+		s.statuses.Reconsider()
+	}
+}
+
+func (s *store) forgetForStatus(gone func(model.ID) bool) {
+	switch s.kind {
+	case model.KindHTTPRoute, model.KindGRPCRoute:
+		s.statuses.Forget(gone)
+	case model.KindService:
+		s.statuses.Reconsider()
+	}
 }
 
 // report raises an Event for each of an object's problems that is not among those known.

@@ -12,6 +12,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
@@ -25,8 +26,8 @@ type FieldError struct {
 
 func (f FieldError) String() string { return strings.Join(f.Path, ".") + ": " + f.Message }
 
-// Convert keeps what the mesh needs of a Service, EndpointSlice, Pod, Node, Namespace or ServiceCIDR, and fills in
-// what the API server would default. The object leaves out each value that is invalid. Other types give nil.
+// Convert keeps what the mesh needs of a Service, EndpointSlice, Pod, Node, Namespace, ServiceCIDR or route, and
+// fills in what the API server would default. The object leaves out each value that is invalid. Other types give nil.
 func (m *Model) Convert(source metav1.Object) (Object, []FieldError) {
 	c := converter{fromManifests: m.options.FromManifests}
 	if source.GetName() == "" {
@@ -49,6 +50,8 @@ func (m *Model) Convert(source metav1.Object) (Object, []FieldError) {
 		object = &Namespace{identified{ID{Kind: KindNamespace, Name: source.Name}}, policy.Select(source.Annotations)}
 	case *networkingv1.ServiceCIDR:
 		object = &ServiceCIDR{identified{ID{Kind: KindServiceCIDR, Name: source.Name}}, c.prefixes("spec.cidrs", source.Spec.CIDRs)}
+	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute:
+		object = c.route(source)
 	}
 	return object, c.invalid
 }

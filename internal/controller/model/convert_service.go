@@ -14,12 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
 const (
-	// proxyNameLabel hands a Service to something other than kube-proxy, whose meaning for it we cannot know.
-	proxyNameLabel  = "service.kubernetes.io/service-proxy-name"
 	sliceController = "endpointslice-controller.k8s.io"
 	// preferClose is the older name of PreferSameZone.
 	preferClose = "PreferClose"
@@ -27,7 +26,7 @@ const (
 
 func (c *converter) service(source *corev1.Service) *Service {
 	spec := &source.Spec
-	service := &Service{identified: namespaced(KindService, &source.ObjectMeta)}
+	service := &Service{identified: namespaced(KindService, &source.ObjectMeta), forRoutes: gateway.NewService(source)}
 	checkChoice(c, "spec.type", spec.Type,
 		corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	checkChoice(c, "spec.sessionAffinity", spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
@@ -39,7 +38,7 @@ func (c *converter) service(source *corev1.Service) *Service {
 		service.alias = strings.TrimSuffix(spec.ExternalName, ".")
 		return service
 	}
-	if _, foreign := source.Labels[proxyNameLabel]; foreign {
+	if _, foreign := source.Labels[ports.ProxyNameLabel]; foreign {
 		for _, text := range append([]string{spec.ClusterIP}, spec.ClusterIPs...) {
 			if address, err := netip.ParseAddr(text); err == nil && !slices.Contains(service.otherProxyIPs, address) {
 				service.otherProxyIPs = append(service.otherProxyIPs, address)

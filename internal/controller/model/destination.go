@@ -145,6 +145,15 @@ func (v *View) serviceDestination(service *Service, port servicePort, family Fam
 	}
 }
 
+// Pool returns the destination that a pool's Service and port are, and whether the pool exists.
+func (v *View) Pool(pool Pool) (Destination, bool) {
+	service, port, ok := v.portOf(pool)
+	if !ok {
+		return Destination{}, false
+	}
+	return v.serviceDestination(service, port, pool.Family, pool.External), true
+}
+
 // Traffic returns how a pool's endpoints are chosen, and whether the pool exists.
 func (v *View) Traffic(pool Pool) (Traffic, bool) {
 	service, _, ok := v.portOf(pool)

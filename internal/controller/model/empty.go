@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 const kindEmptyService Kind = "empty Service"
@@ -40,6 +41,10 @@ func (m *Model) noteEmptinessInput(object Object) {
 		m.maybeEmptied[object.id] = struct{}{}
 	case *Slice:
 		m.maybeEmptied[ID{KindService, object.id.Namespace, object.service}] = struct{}{}
+	case *Route:
+		for _, parent := range object.Parents {
+			m.maybeEmptied[serviceID(parent.Service)] = struct{}{}
+		}
 	case *Pod:
 		for name, value := range object.labels {
 			for _, service := range m.indexed[labelKey(bySelector, object.id.Namespace, name, value)] {
@@ -65,7 +70,7 @@ func (m *Model) updateEmptyServices() {
 // whose requests the sidecar can send elsewhere, or answer itself, must return none.
 func (v *View) emptyAddresses(id ID) (addresses []netip.AddrPort) {
 	service := get[*Service](v, id)
-	if service == nil {
+	if service == nil || service.hasFallback() {
 		return nil
 	}
 	for _, ip := range service.clusterIPs {
@@ -73,10 +78,18 @@ func (v *View) emptyAddresses(id ID) (addresses []netip.AddrPort) {
 			continue
 		}
 		for _, port := range service.ports {
-			addresses = append(addresses, netip.AddrPortFrom(ip, port.port))
+			// Only the Service's own namespace is told, so consumer routes do not count.
+			if len(v.Governing(id.Namespace, Pool{Namespace: id.Namespace, Service: id.Name, Port: port.port})) == 0 {
+				addresses = append(addresses, netip.AddrPortFrom(ip, port.port))
+			}
 		}
 	}
 	return addresses
+}
+
+func (s *Service) hasFallback() bool {
+	fallback, err := policy.ParseFallback(s.annotations[policy.Prefix+"fallback"])
+	return err == nil && fallback.Name != ""
 }
 
 // mayHaveEndpoints is a cheaper question than Members, and errs towards true. It counts ready pods that no slice

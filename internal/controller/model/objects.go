@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 	"github.com/outrigger-mesh/outrigger/internal/kube/ports"
 )
 
@@ -21,6 +22,8 @@ const (
 	KindNode          Kind = "Node"
 	KindNamespace     Kind = "Namespace"
 	KindServiceCIDR   Kind = "ServiceCIDR"
+	KindHTTPRoute          = Kind(gateway.HTTPRoute)
+	KindGRPCRoute          = Kind(gateway.GRPCRoute)
 
 	// The model derives these itself.
 	kindReplica Kind = "replica"
@@ -28,7 +31,7 @@ const (
 )
 
 // Kinds lists the kinds that sources supply.
-var Kinds = []Kind{KindService, KindEndpointSlice, KindPod, KindNode, KindNamespace, KindServiceCIDR}
+var Kinds = []Kind{KindService, KindEndpointSlice, KindPod, KindNode, KindNamespace, KindServiceCIDR, KindHTTPRoute, KindGRPCRoute}
 
 // ID names an object.
 type ID struct {
@@ -71,6 +74,7 @@ type Service struct {
 	primary        Family
 	publishUnready bool
 	traffic        Traffic
+	forRoutes      *gateway.Service
 }
 
 // Traffic is what a Service's spec says about the choice of endpoint.

@@ -32,6 +32,8 @@ const (
 	byTopology
 	// byEmptiness holds the Services of a namespace that have no endpoints.
 	byEmptiness
+	// byParent indexes routes under their own namespace and each Service that they name as a parent.
+	byParent
 )
 
 var topologyKey = Key{index: byTopology}

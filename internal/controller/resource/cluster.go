@@ -18,25 +18,18 @@ import (
 
 func cluster(view *model.View, name string) proto.Message {
 	var (
-		traffic model.Traffic
-		exists  bool
+		metadata xdswire.Cluster
+		exists   bool
 	)
 	if pool, ok := parsePoolName(name); ok {
-		traffic, exists = view.Traffic(pool)
+		metadata, exists = poolMetadata(view, pool)
 	} else if address, ok := parsePodName(name); ok {
 		_, exists = view.PodEndpoint(address)
+	} else if route, ok := parseFailingName(name); ok {
+		metadata.Invalid, exists = "a backend or filter of "+route+" is invalid: see its status, or run outrigger check", true
 	}
 	if !exists {
 		return nil
-	}
-	metadata := xdswire.Cluster{
-		NodeLocal:       traffic.NodeLocal,
-		PreferNode:      traffic.PreferNode,
-		PreferZone:      traffic.PreferZone,
-		AffinitySeconds: traffic.AffinitySeconds,
-	}
-	if traffic.SpreadByZone {
-		metadata.Policy = policy.Annotations{policy.Prefix + "zone": "prefer"}
 	}
 	return &clusterv3.Cluster{
 		Name:                 name,
@@ -45,6 +38,24 @@ func cluster(view *model.View, name string) proto.Message {
 		LbPolicy:             clusterv3.Cluster_ROUND_ROBIN,
 		Metadata:             metadata.Metadata(),
 	}
+}
+
+// poolMetadata carries the Service's annotations, since a route may lead to the cluster from another Service's listener.
+func poolMetadata(view *model.View, pool model.Pool) (metadata xdswire.Cluster, exists bool) {
+	destination, exists := view.Pool(pool)
+	traffic, _ := view.Traffic(pool)
+	metadata = xdswire.Cluster{
+		Service:         destination.Name,
+		Annotations:     destination.Annotations,
+		NodeLocal:       traffic.NodeLocal,
+		PreferNode:      traffic.PreferNode,
+		PreferZone:      traffic.PreferZone,
+		AffinitySeconds: traffic.AffinitySeconds,
+	}
+	if traffic.SpreadByZone {
+		metadata.Policy = policy.Annotations{policy.Prefix + "zone": "prefer"}
+	}
+	return metadata, exists
 }
 
 // assignment builds a cluster's endpoints. Once its Service or pod has gone it is sent empty rather than removed,
@@ -64,6 +75,8 @@ func (b Builder) assignment(view *model.View, name string, guard *Guard, now tim
 		if endpoint, exists := view.PodEndpoint(address); exists {
 			endpoints, guard.existed = []model.Endpoint{endpoint}, true
 		}
+	} else if _, ok := parseFailingName(name); ok {
+		guard.existed, confirmed = true, true
 	}
 	if !guard.existed {
 		return nil

@@ -76,30 +76,3 @@ func apiListener(name string, destination model.Destination, manager *hcmv3.Http
 		}.Metadata(),
 	}
 }
-
-func route(view *model.View, name string) proto.Message {
-	pool, ok := parsePoolName(name)
-	if !ok {
-		return nil
-	}
-	if _, exists := view.Traffic(pool); !exists {
-		return nil
-	}
-	return routeTo(name)
-}
-
-func routeTo(cluster string) *routev3.RouteConfiguration {
-	return &routev3.RouteConfiguration{
-		Name: cluster,
-		VirtualHosts: []*routev3.VirtualHost{{
-			Name:    cluster,
-			Domains: []string{"*"},
-			Routes: []*routev3.Route{{
-				Match: &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{}},
-				Action: &routev3.Route_Route{Route: &routev3.RouteAction{
-					ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster},
-				}},
-			}},
-		}},
-	}
-}

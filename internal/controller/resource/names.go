@@ -1,30 +1,34 @@
 package resource
 
 import (
-	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 )
 
 // A route, its cluster and its assignment share a name, which says all that is needed to build them:
 //
 //	service/NAMESPACE/NAME/PORT[/ipv6][/external]
 //	pod/ADDRESS:PORT
+//
+// The requests that a route cannot serve go to a cluster with no endpoints, which every kind of client fails:
+//
+//	invalid/KIND/NAMESPACE/NAME
+//	sidecar-too-old/KIND/NAMESPACE/NAME
 const (
+	invalidPrefix  = "invalid/"
+	tooOldPrefix   = "sidecar-too-old/"
 	podPrefix      = "pod/"
 	ipv6Suffix     = "/ipv6"
 	externalSuffix = "/external"
 )
 
 func poolName(pool model.Pool) string {
-	name := fmt.Sprintf("service/%s/%s/%d", pool.Namespace, pool.Service, pool.Port)
-	if pool.Family == model.IPv6 {
-		name += ipv6Suffix
-	}
+	name := xdswire.ServiceCluster(pool.Namespace, pool.Service, pool.Port, pool.Family == model.IPv6)
 	if pool.External {
 		name += externalSuffix
 	}
@@ -54,4 +58,17 @@ func parsePodName(name string) (netip.AddrPort, bool) {
 		return netip.AddrPort{}, false
 	}
 	return xdswire.ParseListenerName(text)
+}
+
+func failingName(prefix string, route *gateway.Route) string {
+	return prefix + string(route.Kind) + "/" + route.Name.String()
+}
+
+// parseFailingName returns the route, as in "HTTPRoute shop/web".
+func parseFailingName(name string) (route string, ok bool) {
+	route, ok = strings.CutPrefix(name, invalidPrefix)
+	if !ok {
+		route, ok = strings.CutPrefix(name, tooOldPrefix)
+	}
+	return strings.Replace(route, "/", " ", 1), ok
 }

@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
@@ -52,10 +54,42 @@ type Name struct {
 	Name string
 	// Owner is set for a pod's private resource alone.
 	Owner Owner
+	// Audience is set for a route configuration alone.
+	Audience Audience
 }
 
 // Owner is a pod that has proved who it is.
 type Owner struct{ Namespace, Pod, UID string }
+
+// Audience is the clients that get the same routes.
+type Audience struct {
+	// Namespace decides which consumer routes apply.
+	Namespace string
+	Client    Client
+}
+
+// Client is a kind of xDS client.
+type Client uint8
+
+// The kinds of client.
+const (
+	Sidecar Client = iota
+	// OldSidecar is one of the first release, which cannot redirect, rewrite or mirror.
+	OldSidecar
+	// StockClient is anything else, such as gRPC's own client.
+	StockClient
+)
+
+// ClientOf tells from a client's introduction what it is.
+func ClientOf(node *corev3.Node) Client {
+	switch {
+	case xdswire.HasRouteActions(node):
+		return Sidecar
+	case node.GetUserAgentName() == xdswire.UserAgent:
+		return OldSidecar
+	}
+	return StockClient
+}
 
 // Builder makes resources.
 type Builder struct {
@@ -63,6 +97,8 @@ type Builder struct {
 	ClusterDomain string
 	// HoldFor bounds how long a Guard keeps endpoints.
 	HoldFor time.Duration
+	// Log, if set, is told of the routes that old sidecars ask for and cannot follow.
+	Log *zap.Logger
 }
 
 // Build returns the resource with this name, or nil if there is none. Guard belongs to this one resource, and
@@ -72,7 +108,7 @@ func (b Builder) Build(view *model.View, name Name, guard *Guard, now time.Time)
 	case Listener:
 		return b.listener(view, name)
 	case Route:
-		return route(view, name.Name)
+		return b.routes(view, name.Name, name.Audience)
 	case Cluster:
 		return cluster(view, name.Name)
 	default:

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
 // Decode fills the struct that into points to, by its JSON tags, as the Kubernetes types have them. Unknown
@@ -17,6 +20,17 @@ import (
 // quotes. The error, if any, is an *Error at the offending value.
 func (o Object) Decode(into any) error {
 	return o.decode(o.Node, reflect.ValueOf(into).Elem(), o.Kind)
+}
+
+// DecodeStrictly is Decode for the value under one of the object's keys. It refuses a field that is unknown, or that
+// appears twice.
+func (o Object) DecodeStrictly(key string, into any) error {
+	node := child(o.Node, key)
+	if node == nil {
+		return nil
+	}
+	o.strict = true
+	return o.decode(node, reflect.ValueOf(into).Elem(), key)
 }
 
 // decode names the value in errors as field.
@@ -71,12 +85,35 @@ func (o Object) decodeStruct(node *yaml.Node, into reflect.Value, field string) 
 	}
 	into.SetZero()
 	indices := fieldIndices(into.Type())
+	if o.strict {
+		if err := o.checkFields(node, indices, field); err != nil {
+			return err
+		}
+	}
 	for key, value := range entries(node) {
 		if index, known := indices[key.Value]; known {
 			if err := o.decode(value, into.FieldByIndex(index), key.Value); err != nil {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+func (o Object) checkFields(node *yaml.Node, known map[string][]int, field string) error {
+	if keys := repeatedKeys(node); len(keys) > 0 {
+		return &Error{o.File, keys[0].Line, fmt.Errorf("%q appears twice in %s; is a dash missing before an item?", keys[0].Value, field)}
+	}
+	for key := range entries(node) {
+		if known[key.Value] != nil {
+			continue
+		}
+		names := slices.Sorted(maps.Keys(known))
+		advice := "its fields are " + strings.Join(names, ", ")
+		if meant, ok := policy.Nearest(key.Value, names); ok {
+			advice = fmt.Sprintf("did you mean %s?", meant)
+		}
+		return &Error{o.File, key.Line, fmt.Errorf("%s has no field %.40q: %s", field, key.Value, advice)}
 	}
 	return nil
 }

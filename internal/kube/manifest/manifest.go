@@ -30,6 +30,8 @@ type Object struct {
 	APIVersion, Kind string
 	// Node is the object's mapping, as it was written.
 	Node *yaml.Node
+	// strict is set during DecodeStrictly.
+	strict bool
 }
 
 // IsManifest reports whether a file's name says that it holds manifests. Hidden files do not, nor do the
@@ -122,10 +124,12 @@ func (o *Object) readType() error {
 }
 
 // Repeats returns each top-level key that has the name of an earlier one. Of those with one name, the last counts.
-func (o Object) Repeats() (keys []*yaml.Node) {
+func (o Object) Repeats() []*yaml.Node { return repeatedKeys(o.Node) }
+
+func repeatedKeys(mapping *yaml.Node) (keys []*yaml.Node) {
 	seen := map[string]bool{}
-	for i := 0; i < len(o.Node.Content); i += 2 {
-		key := o.Node.Content[i]
+	for i := 0; i < len(mapping.Content); i += 2 {
+		key := mapping.Content[i]
 		if seen[key.Value] && key.Tag != mergeTag {
 			keys = append(keys, key)
 		}

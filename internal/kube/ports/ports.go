@@ -9,6 +9,9 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 )
 
+// ProxyNameLabel hands a Service to something other than kube-proxy, whose meaning for its ports we cannot know.
+const ProxyNameLabel = "service.kubernetes.io/service-proxy-name"
+
 var (
 	httpWords  = []string{"http", "http1", "http2", "h2c", "grpc", "ws"}
 	http2Words = []string{"http2", "h2c", "grpc"}

@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
 	"github.com/outrigger-mesh/outrigger/internal/kube/manifest"
@@ -54,6 +55,7 @@ func Set(t Failer, m *model.Model, documents ...string) {
 		source := map[model.Kind]metav1.Object{
 			model.KindService: &corev1.Service{}, model.KindEndpointSlice: &discoveryv1.EndpointSlice{}, model.KindPod: &corev1.Pod{},
 			model.KindNode: &corev1.Node{}, model.KindNamespace: &corev1.Namespace{}, model.KindServiceCIDR: &networkingv1.ServiceCIDR{},
+			model.KindHTTPRoute: &gatewayv1.HTTPRoute{}, model.KindGRPCRoute: &gatewayv1.GRPCRoute{},
 		}[model.Kind(w.Kind)]
 		if err := w.Decode(source); err != nil {
 			t.Fatal(err)
@@ -106,3 +108,12 @@ func Terminating(pod string) string {
 
 // Unready returns a pod whose readiness probe fails.
 func Unready(pod string) string { return Edit(pod, `"True"`, `"False"`) }
+
+// Route returns the HTTPRoute default/web for the Service of Web. Each rule is the inside of a mapping.
+func Route(rules ...string) string {
+	return `{kind: HTTPRoute, metadata: {name: web}, spec: {parentRefs: [{group: "", kind: Service, namespace: default, name: web}],
+  rules: [{` + strings.Join(rules, "}, {") + `}]}}`
+}
+
+// Canary is the Service default/canary at 10.96.0.2:80, which has no endpoints.
+const Canary = `{kind: Service, metadata: {name: canary}, spec: {clusterIP: 10.96.0.2, ports: [{name: http, port: 80}]}}`
