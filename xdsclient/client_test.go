@@ -108,10 +108,10 @@ func TestAnInvalidUpdateIsRefusedWithItsReasonAndChangesNothing(t *testing.T) {
 		r.watch(web)
 		r.await(web, backendA)
 
-		resources[1] = xdstest.Routes("web", xdstest.To("web", `"prefix_rewrite": "/v2"`))
+		resources[1] = xdstest.Routes("web", xdstest.To("web", `"host_rewrite_header": "h"`))
 		server.Set(resources...)
 		r.eventually("the server is told", func() bool { return len(server.Seen().NACKs) != 0 })
-		const want = `route configuration "web": virtual host "all": routes[0]: prefix_rewrite is not supported`
+		const want = `route configuration "web": virtual host "all": routes[0]: host_rewrite_header is not supported`
 		if got := server.Seen().NACKs[0]; got != want {
 			t.Errorf("the NACK says %q", got)
 		}

@@ -148,7 +148,7 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 			p.inbound.ApplyMaxAge()
 		}
 		p.routes.ApplySelf()
-		p.outbound.Gate().SetEmpty(self.EmptyServices)
+		p.outbound.Gate().SetEmpty(p.routes.EmptyServices())
 		p.outbound.ReviewWaiting()
 		if self.Terminating {
 			p.drain()

@@ -15,6 +15,14 @@ type Record struct {
 	ClientID    string         `json:"clientId,omitempty"`
 	Dialed      netip.AddrPort `json:"dialed"`
 
+	// Route is the HTTPRoute or GRPCRoute that the request matched, as "namespace/name", and Rule is its rule's name or index.
+	Route string `json:"route,omitempty"`
+	Rule  string `json:"rule,omitempty"`
+	// Backend is the Service that a rule, a fallback or a mirror sent the request to.
+	Backend string `json:"backend,omitempty"`
+	// MirrorOf is set if the request is a copy, to the destination of the original.
+	MirrorOf string `json:"mirrorOf,omitempty"`
+
 	Protocol string `json:"protocol"`
 	Method   string `json:"method,omitempty"`
 	Host     string `json:"host,omitempty"`

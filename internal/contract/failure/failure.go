@@ -37,6 +37,8 @@ type Failure struct {
 	Stalled bool
 	// Refusable marks a Shed request whose caller had said that it has another backend for it.
 	Refusable bool
+	// Unimplemented marks a NoRoute under the Gateway API, which gives it another gRPC status than xDS does.
+	Unimplemented bool
 	// Load is the receiver's number of requests in flight, if Progress is HandedBack.
 	Load int32
 	// RetryAfter is the number of seconds until a request that was RateLimited could pass.
@@ -49,6 +51,14 @@ func (f Failure) Error() string {
 		return f.Reason.String() + ": " + f.Reason.Meaning()
 	}
 	return f.Reason.String() + ": " + f.Detail
+}
+
+// GRPCStatus returns the gRPC status of the sidecar's own reply.
+func (f Failure) GRPCStatus() int {
+	if f.Unimplemented {
+		return grpcUnimplemented
+	}
+	return f.Reason.GRPCStatus()
 }
 
 // Side is the party that a failure is blamed on.

@@ -33,6 +33,7 @@ const (
 	ControllerUnreachable
 	Shed
 	RateLimited
+	InvalidBackend
 	reasonCount
 )
 
@@ -71,6 +72,7 @@ var reasons = [reasonCount]struct {
 	ControllerUnreachable: {"controller-unreachable", Mesh, 503, grpcUnavailable, "the address is inside the cluster, the controller cannot be asked what owns it, and this pod is strict"},
 	Shed:                  {"shed", Backend, 503, grpcUnavailable, "the backend's application is overloaded, and its sidecar turned the request away unprocessed"},
 	RateLimited:           {"rate-limited", Client, 429, grpcResourceExhausted, "the request is over the receiver's rate-limit"},
+	InvalidBackend:        {"invalid-backend", Mesh, 500, grpcUnavailable, "the route that matches the request has a backend or a filter that could not be resolved"},
 }
 
 // Reasons lists every reason but None.

@@ -59,6 +59,12 @@ type Destination struct {
 // Cluster is a set of interchangeable endpoints.
 type Cluster struct {
 	Name string
+	// Service is "namespace/name:port", and Annotations is that Service's call policy. If Service is empty, the
+	// control plane has not said, and the annotations of the destination apply.
+	Service     string
+	Annotations policy.Annotations
+	// Invalid, if set, says why the backend that the cluster stands for could not be resolved. Its requests fail.
+	Invalid string
 	// Policy is what standard xDS fields and the Service's spec say.
 	Policy policy.Overrides
 	// MinRingSize and EjectSeconds have no annotation; zero means the default.

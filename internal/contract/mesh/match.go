@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -54,6 +55,8 @@ type FieldMatch struct {
 	Invert bool
 	// MissingIsEmpty tests an absent header as if its value were empty.
 	MissingIsEmpty bool
+	// OrDecoded lets a query parameter pass either as it was sent or with its percent-encoding undone.
+	OrDecoded bool
 }
 
 // Unconditional reports whether m matches every request.
@@ -79,7 +82,7 @@ func (m *Match) holds(head *message.Head) bool {
 		}
 	}
 	for i := range m.Query {
-		if field := &m.Query[i]; !field.holds(queryValue(query, field.Name)) {
+		if !m.Query[i].holdsIn(query) {
 			return false
 		}
 	}
@@ -92,6 +95,11 @@ func (f *FieldMatch) holds(value string, present bool) bool {
 		return f.Value.Test == AnyText && f.Invert
 	}
 	return f.Value.Holds(value) != f.Invert
+}
+
+func (f *FieldMatch) holdsIn(query string) bool {
+	value, present := queryValue(query, f.Name, f.OrDecoded)
+	return f.holds(value, present) || f.OrDecoded && present && f.holds(decoded(value), true)
 }
 
 // Holds reports whether text passes the test.
@@ -140,20 +148,27 @@ func (t *TextMatch) occursIn(text string) bool {
 
 // originForm drops the scheme and authority of a target in absolute form (RFC 9112 §3.2.2).
 func originForm(target string) string {
+	_, origin := SplitTarget(target)
+	return origin
+}
+
+// SplitTarget returns the authority of a request's target, which is empty unless that is in absolute form, and its
+// path and query.
+func SplitTarget(target string) (authority, origin string) {
 	if strings.HasPrefix(target, "/") {
-		return target
+		return "", target
 	}
 	_, rest, absolute := strings.Cut(target, "://")
 	if !absolute {
-		return target
+		return "", target
 	}
 	switch i := strings.IndexAny(rest, "/?"); {
 	case i < 0:
-		return "/"
+		return rest, "/"
 	case rest[i] == '?':
-		return "/" + rest[i:]
+		return rest[:i], "/" + rest[i:]
 	default:
-		return rest[i:]
+		return rest[:i], rest[i:]
 	}
 }
 
@@ -188,14 +203,23 @@ func HeaderValue(head *message.Head, name string) (string, bool) {
 	return joined, present
 }
 
-// queryValue returns the first value of a parameter, still percent-encoded.
-func queryValue(query, name string) (string, bool) {
+// queryValue returns the first value of a parameter, still percent-encoded. With orDecoded, its name may be too.
+func queryValue(query, name string, orDecoded bool) (string, bool) {
 	for query != "" {
 		var pair string
 		pair, query, _ = strings.Cut(query, "&")
-		if key, value, _ := strings.Cut(pair, "="); key == name {
+		if key, value, _ := strings.Cut(pair, "="); key == name || orDecoded && decoded(key) == name {
 			return value, true
 		}
 	}
 	return "", false
+}
+
+// decoded undoes the encoding of a part of a query. A part that is not validly encoded is left as it is.
+func decoded(part string) string {
+	plain, err := url.QueryUnescape(part)
+	if err != nil {
+		return part
+	}
+	return plain
 }

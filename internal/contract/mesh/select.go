@@ -14,6 +14,9 @@ func (d *Destination) Select(head *message.Head) *Route {
 	if host == nil {
 		return nil
 	}
+	if host.index != nil && head.Version != message.Opaque {
+		return host.index.first(host.Routes, head)
+	}
 	for i := range host.Routes {
 		route := &host.Routes[i]
 		if route.Match.Unconditional() || head.Version != message.Opaque && route.Match.holds(head) {
@@ -21,6 +24,18 @@ func (d *Destination) Select(head *message.Head) *Route {
 		}
 	}
 	return nil
+}
+
+// HasRules reports whether any of the destination's routes was made from a rule of the Gateway API.
+func (d *Destination) HasRules() bool {
+	for _, host := range d.Hosts {
+		for i := range host.Routes {
+			if host.Routes[i].Rule != nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // HasOwnHost reports whether a virtual host applies to the destination whatever authority a request gives.
@@ -58,10 +73,7 @@ func (h *VirtualHost) takesAll() bool {
 
 // hostNaming returns the host with the closest domain other than "*". A domain need not state the port.
 func (d *Destination) hostNaming(authority string) *VirtualHost {
-	bare := authority
-	if colon := strings.LastIndexByte(authority, ':'); colon > strings.LastIndexByte(authority, ']') {
-		bare = authority[:colon]
-	}
+	bare, _ := SplitAuthority(authority)
 	var best *VirtualHost
 	bestRank := 0
 	for i := range d.Hosts {

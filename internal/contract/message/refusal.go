@@ -8,8 +8,14 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 )
 
-// phrases has the reason phrase of each standard status that a failure maps to.
+// phrases has the reason phrase of each standard status that a failure or a redirect maps to.
 var phrases = map[int]string{
+	200: "OK",
+	301: "Moved Permanently",
+	302: "Found",
+	303: "See Other",
+	307: "Temporary Redirect",
+	308: "Permanent Redirect",
 	400: "Bad Request",
 	403: "Forbidden",
 	404: "Not Found",
@@ -22,6 +28,9 @@ var phrases = map[int]string{
 	504: "Gateway Timeout",
 }
 
+// Phrase returns the reason phrase for a reply of the sidecar's own. It may be empty, which HTTP/1 allows.
+func Phrase(status int) string { return phrases[status] }
+
 // Refusal returns the reply that the sidecar itself gives to a request that failed.
 func Refusal(request *Head, why failure.Failure) (reply *Head, body []byte) {
 	text := "outrigger: " + why.Error()
@@ -29,7 +38,7 @@ func Refusal(request *Head, why failure.Failure) (reply *Head, body []byte) {
 	if request.IsGRPC() {
 		return &Head{Version: HTTP2, Status: 200, Fields: []Field{
 			{Name: "content-type", Value: "application/grpc"},
-			{Name: "grpc-status", Value: strconv.Itoa(why.Reason.GRPCStatus())},
+			{Name: "grpc-status", Value: strconv.Itoa(why.GRPCStatus())},
 			{Name: "grpc-message", Value: percentEncode(text)},
 			reason,
 		}}, nil

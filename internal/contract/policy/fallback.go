@@ -15,18 +15,24 @@ type Fallback struct {
 	Port uint16
 }
 
+// ResolveFallback is ResolveCall for the fallback alone. It also says which layer named it.
+func ResolveFallback(layers ...Layer) (Fallback, Source) {
+	var v values
+	definition, _ := Lookup(Prefix + "fallback")
+	setting := definition.resolve(&v, layers)
+	return v.Fallback, setting.Source
+}
+
 // dnsLabel is the syntax of the names of Services and namespaces.
 var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 // ParseFallback reads the value of the fallback annotation.
 func ParseFallback(text string) (Fallback, error) {
-	// Of the words for "off" only these two count, since the others could well be names of Services.
-	text = strings.ToLower(trim(text))
-	if text == "off" || text == "none" {
+	if isOff(text) {
 		return Fallback{}, nil
 	}
 	var out Fallback
-	service, port, hasPort := strings.Cut(text, ":")
+	service, port, hasPort := strings.Cut(strings.ToLower(trim(text)), ":")
 	namespace, name, hasNamespace := strings.Cut(service, "/")
 	if !hasNamespace {
 		namespace, name = "", service

@@ -54,6 +54,7 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"hedge", "50 MS", func(v *values) { v.Hedge.After = 50 * time.Millisecond }},
 		{"hedge", "0", func(*values) {}},
 		{"max-in-flight", "64", func(v *values) { v.MaxInFlight = 64 }},
+		{"fallback", "Shop/cart:8080\n", func(v *values) { v.Fallback = Fallback{Namespace: "shop", Name: "cart", Port: 8080} }},
 		{"zone", "TRUE", func(v *values) { v.Balancing.PreferZone = true }},
 		{"traffic-percent", "12.5%", func(v *values) { v.TrafficShare = 0.125 }},
 		{"mtls", "STRICT\n", func(v *values) { v.Strict = true }},

@@ -174,6 +174,12 @@ var table = []Definition{
 		set:     field(func(v *values) *int { return &v.MaxInFlight }, orOff("", count(1, maxCount))),
 	},
 	{
+		Name: "fallback", Default: "off", Values: "`NAME`, `NAME:PORT`, `NAMESPACE/NAME:PORT`, or `off`",
+		Meaning: "The Service that [takes the calls](routing.md#fallback) while the destination has no usable backend. " +
+			"The namespace defaults to that of the annotated object, and the port to the number that was called.",
+		set: field(func(v *values) *Fallback { return &v.Fallback }, ParseFallback),
+	},
+	{
 		Name: "zone", Default: "off", Values: "`prefer`, `off`",
 		Meaning: "Whether backends in the caller's zone are preferred. Unset, the Service's `trafficDistribution` decides.",
 		set:     field(func(v *values) *bool { return &v.Balancing.PreferZone }, toggle("prefer")),

@@ -16,7 +16,9 @@ const (
 	FromNamespace Source = "namespace"
 	FromXDS       Source = "xds"
 	FromService   Source = "service"
-	FromPod       Source = "pod"
+	// FromRoute is a rule of the Gateway API.
+	FromRoute Source = "route"
+	FromPod   Source = "pod"
 )
 
 // Annotations holds values as they were typed, by full key ("outrigger.dev/window").
@@ -49,6 +51,7 @@ type Call struct {
 	Retries     int
 	Hedge       Hedge
 	MaxInFlight int
+	Fallback    Fallback
 	// TrafficShare is the share of connections, from 0 to 1, that are balanced per request.
 	TrafficShare float64
 }

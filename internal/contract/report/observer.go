@@ -63,6 +63,7 @@ const (
 	LimitShed          Limit = "shed"
 	LimitHedgeBudget   Limit = "hedge-budget"
 	LimitHedgeQueueing Limit = "hedge-queueing"
+	LimitMirrors       Limit = "mirrors"
 )
 
 // The Destination of outbound connections that are passed through untouched.
@@ -79,7 +80,9 @@ type Request struct {
 	// Destination is bounded: a destination's name, or for inbound calls a declared port or "other".
 	Destination string
 	// Cluster is the xDS cluster that the route chose, if any.
-	Cluster        string
+	Cluster string
+	// Routing is nil unless a rule, a fallback or a mirror chose the backend.
+	Routing        *Routing
 	Client, Dialed netip.AddrPort
 	// ClientID is the verified identity of an inbound caller.
 	ClientID string

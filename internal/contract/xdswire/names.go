@@ -66,6 +66,7 @@ func Node(pod, version string) *corev3.Node {
 		Id:                   pod,
 		UserAgentName:        UserAgent,
 		UserAgentVersionType: &corev3.Node_UserAgentVersion{UserAgentVersion: version},
+		ClientFeatures:       []string{RouteActions},
 	}
 }
 

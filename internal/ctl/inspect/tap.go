@@ -104,6 +104,9 @@ func (s *printer) record(r api.Record) {
 	call := strings.TrimSpace(r.Method + " " + r.Path)
 	s.line(fmt.Sprintf("%s  %-3s  %-3s  %6s  %s  %s  %s", r.Time.Local().Format("15:04:05.000"), direction,
 		cmp.Or(r.GRPCStatus, statusText(r.Status)), latency(r.Seconds), r.Destination, cmp.Or(call, r.Protocol), peer))
+	if routing := routingText(r); routing != "" {
+		s.line("    " + routing)
+	}
 	for i, a := range r.Attempts[:max(len(r.Attempts)-1, 0)] {
 		// Inbound and passed-through attempts have no backend of their own.
 		a.Address = cmp.Or(a.Address, r.Dialed)
@@ -126,6 +129,23 @@ func (s *printer) record(r api.Record) {
 	for _, header := range r.Headers {
 		s.line("    " + header.Name + ": " + header.Value)
 	}
+}
+
+// routingText says what chose a request's backend. It is empty if that is simply the Service that was dialled.
+func routingText(r api.Record) string {
+	var parts []string
+	if r.Route != "" {
+		parts = append(parts, "rule "+r.Rule+" of "+r.Route)
+	}
+	switch {
+	case r.MirrorOf != "":
+		parts = append(parts, "a copy of a call to "+r.MirrorOf)
+	case r.Backend != "" && r.Route == "":
+		parts = append(parts, "fallback "+r.Backend)
+	case r.Backend != "":
+		parts = append(parts, "backend "+r.Backend)
+	}
+	return strings.Join(parts, ", ")
 }
 
 func attemptName(index int, a api.Attempt) string {

@@ -61,6 +61,8 @@ type Exchange struct {
 	start  time.Time
 	plan   Plan
 	timers *timers
+	// tee is nil unless the request is mirrored.
+	tee Tee
 
 	replay replay
 	// attempt is the one that the exchange relays for. It points to the field below, unless a hedge has taken over.
@@ -74,6 +76,7 @@ type Exchange struct {
 	sidecarTime              time.Duration
 	status, grpcStatus       int
 	destination, cluster     string
+	routing                  *report.Routing
 
 	headOnly, requestEnded, halfClosed bool
 	replyBegun, replyEnded, tunnel     bool
@@ -143,6 +146,9 @@ func (x *Exchange) SetDeadline(after time.Duration, expire func()) {
 	x.factory.Loop.After(&x.ownTimers().deadline, after, expire)
 }
 
+// SetTee has the request's body passed to tee as well. Only Begin may call it.
+func (x *Exchange) SetTee(tee Tee) { x.tee = tee }
+
 // Hold keeps the request waiting for Forward. After the given time it calls expire, which must finish the exchange.
 func (x *Exchange) Hold(most time.Duration, expire func()) {
 	x.pauseRequest()
@@ -151,12 +157,16 @@ func (x *Exchange) Hold(most time.Duration, expire func()) {
 
 // Forward ends the Begin stage, and makes the first attempt.
 func (x *Exchange) Forward(plan Plan) {
-	if x.timers != nil {
-		x.timers.wait.Stop()
-	}
+	x.stopWait()
 	x.plan = plan
 	x.startAttempt()
 	x.scheduleHedge()
+}
+
+func (x *Exchange) stopWait() {
+	if x.timers != nil {
+		x.timers.wait.Stop()
+	}
 }
 
 // pauseRequest stops the body while there is no backend to take it.

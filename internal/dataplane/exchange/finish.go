@@ -68,7 +68,7 @@ func (x *Exchange) progress() failure.Progress {
 func (x *Exchange) SendRefusal(why failure.Failure) {
 	grpc := x.head.IsGRPC()
 	if grpc {
-		x.grpcStatus = why.Reason.GRPCStatus()
+		x.grpcStatus = why.GRPCStatus()
 	}
 	if !x.replyBegun {
 		x.status = message.Refuse(x.down, x.head, why)
@@ -86,12 +86,14 @@ func (f *Factory) NewRecord(head *message.Head, start time.Time) *report.Request
 // SetDestination fixes the name under which the request is reported, in case its connection's changes meanwhile.
 func (x *Exchange) SetDestination(name string) { x.destination = name }
 
-// SetCluster names, for the record, the cluster that a route chose.
-func (x *Exchange) SetCluster(name string) { x.cluster = name }
+// SetCluster names, for the record, the cluster that a route chose. routing may be nil.
+func (x *Exchange) SetCluster(name string, routing *report.Routing) {
+	x.cluster, x.routing = name, routing
+}
 
 func (x *Exchange) record(why failure.Failure) *report.Request {
 	record := x.factory.NewRecord(x.head, x.start)
-	record.Destination = x.destination
+	record.Destination, record.Routing = x.destination, x.routing
 	record.Cluster, record.Status, record.GRPCStatus = x.cluster, x.status, x.grpcStatus
 	record.RequestBytes, record.ReplyBytes = x.requestBytes, x.replyBytes
 	record.Attempts = append(record.Attempts, x.history.attempts...)

@@ -12,6 +12,9 @@ const (
 	fieldMemory    = 40
 )
 
+// HeadMemory estimates what an exchange with this one's head holds, apart from its bodies.
+func (x *Exchange) HeadMemory() int64 { return headMemory(x.head) }
+
 func headMemory(head *message.Head) int64 {
 	text := int64(len(head.Method) + len(head.Target) + len(head.Scheme) + len(head.Authority))
 	return exchangeMemory + max(text+fieldsMemory(head.Fields), int64(head.WireBytes))

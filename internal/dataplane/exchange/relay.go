@@ -11,6 +11,9 @@ type requestSide Exchange
 
 func (r *requestSide) OnData(p []byte, end bool) {
 	x := (*Exchange)(r)
+	if x.tee != nil {
+		x.tee.OnData(p, end)
+	}
 	x.noteBytes(p)
 	x.requestBytes += int64(len(p))
 	x.requestEnded = x.requestEnded || end
@@ -29,6 +32,9 @@ func (r *requestSide) OnData(p []byte, end bool) {
 
 func (r *requestSide) OnTrailers(fields []message.Field) {
 	x := (*Exchange)(r)
+	if x.tee != nil {
+		x.tee.OnTrailers(fields)
+	}
 	x.requestEnded = true
 	x.keepTrailers(fields)
 	if x.finished {
@@ -105,7 +111,9 @@ func (r *replySide) OnHead(head *message.Head, end bool) {
 	x.attempt.lease.NoteBody(head.Length)
 	x.dropReplay()
 	if x.timers != nil {
-		x.timers.wait.Stop()
+		if x.tunnel || !x.plan.TimesWholeReply {
+			x.timers.wait.Stop()
+		}
 		if x.tunnel {
 			x.timers.deadline.Stop()
 		}
@@ -148,6 +156,9 @@ func (x *Exchange) noteBytes(p []byte) {
 
 func (x *Exchange) afterReplyPart(end bool) {
 	x.replyEnded = end
+	if end && x.plan.TimesWholeReply {
+		x.stopWait()
+	}
 	// A request that offers an upgrade is left open for the tunnel's bytes. If the offer is declined, none will come.
 	if end && x.head.Tunnel && !x.tunnel {
 		x.requestEnded = true

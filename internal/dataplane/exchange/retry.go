@@ -135,8 +135,21 @@ func (x *Exchange) takeRetry() bool {
 func (x *Exchange) retryAfterPause(why failure.Failure) {
 	x.recordAttempt(why)
 	x.pauseRequest()
-	longest := min(retryPause<<min(x.history.retries, 4), maxRetryPause)
+	pause := x.drawPause()
 	x.history.retries++
-	pause := time.Duration(x.factory.Random.Int64N(int64(longest)))
 	x.factory.Loop.After(&x.ownTimers().wait, pause, x.startAttempt)
+}
+
+// drawPause returns the time to wait before the next retry. It is random, so that callers that failed together
+// do not try again together.
+func (x *Exchange) drawPause() time.Duration {
+	doublings := min(x.history.retries, 4)
+	var shortest, longest time.Duration
+	if backoff := x.plan.Retry.Backoff; backoff != nil {
+		shortest = min(backoff.Base<<doublings, backoff.Max)
+		longest = shortest + shortest/4
+	} else {
+		longest = min(retryPause<<doublings, maxRetryPause)
+	}
+	return shortest + time.Duration(x.factory.Random.Int64N(int64(longest-shortest)+1))
 }

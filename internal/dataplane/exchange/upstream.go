@@ -27,6 +27,12 @@ type Upstream interface {
 // HalfCloseObserver is an Upstream that wants to hear of a client's FIN after a whole HTTP/1 request.
 type HalfCloseObserver interface{ OnHalfClose() }
 
+// Tee hears a request's body as it comes, before the backend does. It has no way to hold the body back.
+type Tee interface {
+	OnData(p []byte, end bool)
+	OnTrailers(fields []message.Field)
+}
+
 // Client is where an exchange's request came from.
 type Client interface {
 	// Linked reports whether the client is another sidecar.
@@ -44,6 +50,8 @@ type Plan struct {
 	Retry  Retry
 	// AttemptTimeout bounds each attempt's wait for a reply; zero means no bound.
 	AttemptTimeout time.Duration
+	// TimesWholeReply makes that a wait for the reply's end, and not only for its head.
+	TimesWholeReply bool
 	// Hedging and Reachability may be nil.
 	Hedging      Hedging
 	Reachability Reachability
@@ -69,6 +77,8 @@ type Retry struct {
 	// Most is the number of retries that one request may have.
 	Most   int
 	Budget RetryBudget
+	// Backoff is nil for the usual short pause.
+	Backoff *mesh.Backoff
 }
 
 // RetryBudget bounds the retries of many requests together.

@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"slices"
+	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
@@ -20,12 +21,18 @@ type balanced struct {
 	// target and cluster are nil until a route has matched.
 	target  *route.Target
 	cluster *cluster
+	timeout time.Duration
 
 	attempt attempt
 	tried   []lb.Pick
 	// lastResort is a backend that was passed over but is alive, for when all others have failed.
 	lastResort *mesh.Endpoint
 
+	// copies holds the request's mirrors.
+	copies copies
+
+	// mirrored is set if the request is itself a copy.
+	mirrored bool
 	// counted is set while the request holds a place under max-in-flight.
 	counted bool
 	// unconfirmed is set while the connection is only a guess that the backend speaks first.
@@ -36,12 +43,15 @@ type balanced struct {
 func (b *balanced) Begin(x *exchange.Exchange) {
 	s, head := b.conn.server, x.Head()
 	target := b.conn.destination.Route(head)
-	if target == nil {
-		x.Finish(failure.Failure{Reason: failure.NoRoute})
+	if target == nil || target.Cluster == nil {
+		b.answer(x, target)
 		return
 	}
-	b.exchange, b.target, b.cluster = x, target, s.clusters[target.Cluster]
-	x.SetCluster(b.cluster.Config.Name)
+	b.exchange = x
+	b.aim(target)
+	if b.prefersFallback() {
+		b.aim(target.Fallback)
+	}
 	for _, drop := range b.cluster.Config.Drops {
 		if s.table.Random.Float64() < drop.Share {
 			x.Finish(failure.Failure{Reason: failure.Dropped, Detail: drop.Category})
@@ -49,9 +59,13 @@ func (b *balanced) Begin(x *exchange.Exchange) {
 		}
 	}
 	if head.Version != message.Opaque {
+		if target.Mirrors != nil {
+			b.startMirrors(target.Mirrors)
+		}
 		target.FilterRequest(head)
-		if target.Call.Timeout > 0 {
-			x.SetDeadline(target.Call.Timeout, b.timeOut)
+		b.timeout = b.target.Call.Timeout
+		if b.timeout > 0 {
+			x.SetDeadline(b.timeout, b.timeOut)
 		}
 	}
 	if b.unconfirmed {
@@ -59,6 +73,26 @@ func (b *balanced) Begin(x *exchange.Exchange) {
 		return
 	}
 	b.cluster.admit(b)
+}
+
+// aim settles the target of the request's next attempts.
+func (b *balanced) aim(target *route.Target) {
+	b.target, b.cluster = target, b.conn.server.clusters[target.Cluster]
+	b.exchange.SetCluster(b.cluster.Config.Name, target.Routing)
+}
+
+// answer ends a request that goes to no cluster. target is nil if no route takes it.
+func (b *balanced) answer(x *exchange.Exchange, target *route.Target) {
+	if target == nil {
+		x.Finish(failure.Failure{Reason: failure.NoRoute, Unimplemented: b.conn.destination.HasRules})
+		return
+	}
+	x.SetCluster("", target.Routing)
+	if target.Route.Action == mesh.Respond {
+		x.Answer(target.Answer(x.Head(), b.conn.Dialed))
+		return
+	}
+	x.Finish(failure.Failure{Reason: failure.InvalidBackend, Detail: target.Invalid()})
 }
 
 // Confirm implements downstream.Speculative. The backend is connected already, so it is too late to queue.
@@ -75,24 +109,26 @@ func (b *balanced) forward() {
 	call := &b.target.Call
 	plan := exchange.Plan{
 		Resend: exchange.ResendToAnyBackend,
-		Retry:  exchange.Retry{On: &call.RetryOn, Most: call.Retries, Budget: b.cluster.Balancer},
+		Retry:  exchange.Retry{On: &call.RetryOn, Most: call.Retries, Budget: b.cluster.Balancer, Backoff: b.target.Route.Backoff},
 
 		Hedging:      b.hedging(),
 		Reachability: b.conn.destination,
 	}
 	if b.exchange.Head().Version != message.Opaque {
-		plan.AttemptTimeout = b.target.Route.AttemptTimeout
+		plan.AttemptTimeout, plan.TimesWholeReply = b.target.Route.AttemptTimeout, b.target.Route.Rule != nil
 	}
 	b.exchange.Forward(plan)
 }
 
 func (b *balanced) timeOut() {
-	b.exchange.Finish(failure.Failure{Reason: failure.Timeout, Detail: "the request took longer than " + b.target.Call.Timeout.String()})
+	b.exchange.Finish(failure.Failure{Reason: failure.Timeout, Detail: "the request took longer than " + b.timeout.String()})
 }
 
-func (b *balanced) overflow() {
+func (b *balanced) overflow() { b.exchange.Finish(b.noteOverflow()) }
+
+func (b *balanced) noteOverflow() failure.Failure {
 	b.conn.server.observer.Limit(report.LimitInFlight)
-	b.exchange.Finish(failure.Failure{Reason: failure.Overloaded, Detail: "max-in-flight is reached and its queue did not clear"})
+	return failure.Failure{Reason: failure.Overloaded, Detail: "max-in-flight is reached and its queue did not clear"}
 }
 
 // Next implements exchange.Upstream.
@@ -105,16 +141,22 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	if sheds := countSheds(x.EarlierAttempts()); sheds > 0 {
 		return b.nextAfterShed(a, sheds)
 	}
-	mayFallBack := b.mayFallBack()
-	if mayFallBack && b.skipsEndpoints() {
-		return b.fallBack(), failure.Failure{}
+	if b.prefersFallback() {
+		return b.nextAtFallback(x)
+	}
+	mayDetour := b.mayDetour()
+	if mayDetour && b.skipsEndpoints() {
+		return b.takeDetour(), failure.Failure{}
 	}
 	b.pickEndpoint(a)
 	if !a.picked {
-		if mayFallBack && !b.hasLiveLastResort() {
-			return b.fallBack(), failure.Failure{}
+		if mayDetour && !b.hasLiveLastResort() {
+			return b.takeDetour(), failure.Failure{}
 		}
 		b.useLastResort(a)
+	}
+	if a.endpoint == nil && b.fallbackHasEndpoints() {
+		return b.nextAtFallback(x)
 	}
 	if a.endpoint == nil && b.keepsWaiting() {
 		b.pickAgain(a)
@@ -127,7 +169,7 @@ func (b *balanced) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 	if a.picked && a.pick.BusyAbove >= 0 {
 		terms.Refusable, terms.Load = true, int32(a.pick.BusyAbove)
 	}
-	canFailOver := !a.insist || mayFallBack
+	canFailOver := !a.insist || mayDetour || b.fallbackHasEndpoints()
 	return exchange.Hop{Pool: b.cluster.pool(a.endpoint), Endpoint: a.endpoint, Terms: terms, CanFailOver: canFailOver, Feedback: a}, failure.Failure{}
 }
 
@@ -178,6 +220,7 @@ func (b *balanced) Done(*exchange.Exchange) {
 	if b.cluster != nil {
 		b.cluster.release(b)
 	}
+	b.copies.originalEnded()
 	b.conn.server.loop.Defer(b)
 }
 

@@ -19,9 +19,9 @@ type cluster struct {
 	// recent remembers the pools of a window's endpoints, by the last byte of their address.
 	recent [32]pool.Cache
 	// queue holds the requests that wait for a place under max-in-flight.
-	queue    []*balanced
-	checker  *checker
-	fallback fallback
+	queue   []*balanced
+	checker *checker
+	detour  detour
 }
 
 func (c *cluster) poolKey(e *mesh.Endpoint) pool.Key {

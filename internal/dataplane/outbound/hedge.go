@@ -19,7 +19,7 @@ func (b *balanced) hedging() exchange.Hedging {
 	switch {
 	case call.Hedge == policy.Hedge{}:
 	case head.Version == message.Opaque || head.Tunnel:
-	case !head.Idempotent() && !call.RetryOn.NonIdempotent:
+	case !head.Idempotent() && !b.target.HedgesAnyMethod():
 	case b.target.Sticky(&b.conn.picking):
 	default:
 		return (*hedging)(b)

@@ -37,6 +37,7 @@ type Server struct {
 	clusters     map[*route.Cluster]*cluster
 	free         loop.FreeList[balanced]
 	probes       exchange.List
+	mirrors      mirrors
 	expiry       loop.Timer
 }
 
@@ -148,7 +149,7 @@ func (s *tableListener) OnCluster(shared *route.Cluster) {
 		c = &cluster{Cluster: shared, server: (*Server)(s)}
 		s.clusters[shared] = c
 	}
-	c.fallback.learn(c.Config.Endpoints)
+	c.detour.learn(c.Config.Endpoints)
 	c.updateChecker()
 	c.admitQueued()
 }

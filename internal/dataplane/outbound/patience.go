@@ -13,7 +13,7 @@ func (b *balanced) keepsWaiting() bool {
 	for _, a := range attempts {
 		waited += a.Duration
 	}
-	return lastFailure(attempts).Stalled && waited < connectPatience && !b.conn.Socket.HungUp() && b.conn.destination.Owned()
+	return !b.mirrored && lastFailure(attempts).Stalled && waited < connectPatience && !b.conn.Socket.HungUp() && b.conn.destination.Owned()
 }
 
 // pickAgain forgets which backends have been tried.

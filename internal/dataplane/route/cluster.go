@@ -16,7 +16,7 @@ import (
 // destinations and routes that lead to it share it.
 type Cluster struct {
 	Config *mesh.Cluster
-	// Owner is the destination that last brought an update. It gives the Service's name and annotations.
+	// Owner is the destination that last brought an update. It gives the Service's name and annotations if Config does not.
 	Owner    *mesh.Destination
 	Call     policy.Call
 	Balancer *lb.Balancer
@@ -55,16 +55,9 @@ func (c *Cluster) describe(b lb.Backend) string {
 // Full reports whether max-in-flight is reached.
 func (c *Cluster) Full() bool { return c.Call.MaxInFlight > 0 && c.InFlight >= c.Call.MaxInFlight }
 
-// resolve works out the call policy on a route to the cluster.
-func (c *Cluster) resolve(route policy.Overrides) (policy.Call, []policy.Setting) {
-	self := c.table.Pod.Self
-	return policy.ResolveCall(
-		policy.Layer{Source: policy.FromNamespace, Annotations: self.NamespaceAnnotations},
-		policy.Layer{Source: policy.FromXDS, Overrides: c.Config.Policy},
-		policy.Layer{Source: policy.FromXDS, Overrides: route},
-		policy.Layer{Source: policy.FromService, Annotations: c.Owner.Annotations},
-		policy.Layer{Source: policy.FromPod, Annotations: self.PodAnnotations},
-	)
+// resolve works out the call policy on a route to the cluster. route may be nil.
+func (c *Cluster) resolve(route *mesh.Route) (policy.Call, []policy.Setting) {
+	return mesh.ResolveCall(c.table.Pod.Self, c.Owner, route, c.Config)
 }
 
 func (c *Cluster) update(config *mesh.Cluster, owner *mesh.Destination) {
@@ -74,7 +67,7 @@ func (c *Cluster) update(config *mesh.Cluster, owner *mesh.Destination) {
 
 // rebuild brings the policy, the endpoints and the balancer in line with the configuration.
 func (c *Cluster) rebuild() {
-	c.Call, c.settings = c.resolve(policy.Overrides{})
+	c.Call, c.settings = c.resolve(nil)
 	c.Call.Balancing.MinRingSize = c.Config.MinRingSize
 	c.Call.Balancing.EjectFor = time.Duration(c.Config.EjectSeconds * float64(time.Second))
 	c.Endpoints = c.usableEndpoints()

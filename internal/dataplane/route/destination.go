@@ -22,6 +22,8 @@ type Destination struct {
 	Config *mesh.Destination
 	// LastOwned is the latest answer in which a Service or pod owned the address. Open connections go by it.
 	LastOwned *mesh.Destination
+	// HasRules is set if LastOwned has routes that were made from rules of the Gateway API.
+	HasRules bool
 	// IdleSince is when a connection to the address last closed.
 	IdleSince time.Time
 
@@ -32,6 +34,8 @@ type Destination struct {
 	connections int
 	clusters    map[string]*Cluster
 	targets     map[*mesh.Target]*Target
+	// answers holds the routes that answer by themselves.
+	answers map[*mesh.Route]*Target
 }
 
 // Name is the owner's, or empty if the address has never had one.
@@ -153,7 +157,7 @@ func (d *Destination) Update(config *mesh.Destination) (ownerGone bool) {
 	d.Config = config
 	if d.Owned() {
 		if d.Name() != config.Name {
-			d.forgetName()
+			d.table.forgetName(d.Name(), d)
 		}
 		d.LastOwned = config
 		d.compile()
@@ -217,20 +221,6 @@ func (d *Destination) forgetIfIdleFor(idle time.Duration) {
 	for _, c := range d.clusters {
 		t.releaseCluster(c)
 	}
-	d.forgetName()
+	d.table.forgetName(d.Name(), d)
 	t.listener.OnDestinationRemoved(d)
-}
-
-// forgetName lets the metrics under the destination's name go, unless another address shares it.
-func (d *Destination) forgetName() {
-	name := d.Name()
-	if name == "" {
-		return
-	}
-	for _, other := range d.table.destinations {
-		if other != d && other.Name() == name {
-			return
-		}
-	}
-	d.table.Observer.Forget(name)
 }

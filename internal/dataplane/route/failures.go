@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -63,7 +64,7 @@ func (c *Cluster) announce(b lb.Backend, state lb.State) {
 		kind = report.EventRecovery
 	default:
 	}
-	c.table.event(kind, c.Owner.Name, text)
+	c.table.event(kind, cmp.Or(c.Config.Service, c.Owner.Name), text)
 }
 
 // noteEjection keeps the faults that led to an ejection. A backend can come back to the same one from another state.

@@ -126,7 +126,26 @@ func (t *Table) releaseCluster(c *Cluster) {
 	if c.destinations == 0 {
 		delete(t.clusters, c.Config.Name)
 		t.listener.OnClusterRemoved(c)
+		t.forgetName(c.Config.Service, nil)
 	}
+}
+
+// forgetName lets the metrics under a name go, unless a cluster or a destination other than except has it.
+func (t *Table) forgetName(name string, except *Destination) {
+	if name == "" {
+		return
+	}
+	for _, d := range t.destinations {
+		if d != except && d.Name() == name {
+			return
+		}
+	}
+	for _, c := range t.clusters {
+		if c.Config.Service == name {
+			return
+		}
+	}
+	t.Observer.Forget(name)
 }
 
 func (t *Table) event(kind report.EventKind, destination, text string) {

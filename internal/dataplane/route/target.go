@@ -2,26 +2,49 @@ package route
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 )
 
-// Target is one cluster that a route forwards to, with the policy that holds on that route.
+// Target is one way that a route sends a request: to a cluster, with the policy that holds on that route.
 type Target struct {
-	Route   *mesh.Route
+	Route *mesh.Route
+	// Cluster is nil if the route answers by itself, or if the backend is invalid.
 	Cluster *Cluster
 	Call    policy.Call
+	// Fallback, unless it is nil, takes the requests for which Cluster has no usable backend. It has none itself.
+	Fallback *Target
+	Mirrors  []Mirror
+	// Routing is nil unless the target is a rule's or a fallback.
+	Routing *report.Routing
 	config  *mesh.Target
 }
 
-// Route returns the target for a request, or nil if no route forwards it. LastOwned must be set.
+// Invalid says why the target's backend could not be resolved, if it could not.
+func (t *Target) Invalid() string { return t.config.Cluster.Invalid }
+
+// HedgesAnyMethod reports whether a request that is not idempotent may be hedged. A rule's retry is for every
+// method, but says nothing of sending a request to two backends at once.
+func (t *Target) HedgesAnyMethod() bool {
+	if t.Route.Rule != nil {
+		return t.Cluster.Call.RetryOn.NonIdempotent
+	}
+	return t.Call.RetryOn.NonIdempotent
+}
+
+// Route returns the target for a request, or nil if no route takes it. LastOwned must be set.
 func (d *Destination) Route(head *message.Head) *Target {
 	route := d.LastOwned.Select(head)
-	if route == nil || route.Action != mesh.Forward {
+	switch {
+	case route == nil:
 		return nil
+	case route.Action != mesh.Forward && head.Version == message.Opaque:
+		return nil
+	case route.Action != mesh.Forward:
+		return d.answers[route]
 	}
 	chosen := &route.Targets[0]
 	if len(route.Targets) > 1 {
@@ -38,74 +61,26 @@ func (d *Destination) Route(head *message.Head) *Target {
 	return d.targets[chosen]
 }
 
-// FilterRequest applies the route's filters to an HTTP request, once, before its first attempt.
-func (t *Target) FilterRequest(head *message.Head) {
-	head.Fields = changeFields(head.Fields, t.config.Request)
-}
-
-// FilterReply applies the route's filters to the head of an HTTP reply.
-func (t *Target) FilterReply(head *message.Head) {
-	head.Fields = changeFields(head.Fields, t.config.Reply)
-}
-
-func changeFields(fields []message.Field, changes []mesh.HeaderChange) []message.Field {
-	for _, change := range changes {
-		_, present := message.Lookup(fields, change.Name)
-		if change.Action == mesh.AddHeaderIfAbsent && present || change.Action == mesh.ReplaceHeaderIfPresent && !present {
-			continue
-		}
-		if change.Action != mesh.AppendHeader {
-			fields = slices.DeleteFunc(fields, func(f message.Field) bool { return f.Is(change.Name) })
-		}
-		if change.Action != mesh.RemoveHeader {
-			fields = append(fields, message.Field{Name: change.Name, Value: change.Value})
-		}
-	}
-	return fields
-}
-
-func allTargets(config *mesh.Destination) iter.Seq2[*mesh.Route, *mesh.Target] {
-	return func(yield func(*mesh.Route, *mesh.Target) bool) {
+func allRoutes(config *mesh.Destination) iter.Seq[*mesh.Route] {
+	return func(yield func(*mesh.Route) bool) {
 		for _, host := range config.Hosts {
 			for i := range host.Routes {
-				route := &host.Routes[i]
-				for j := range route.Targets {
-					if !yield(route, &route.Targets[j]) {
-						return
-					}
+				if !yield(&host.Routes[i]) {
+					return
 				}
 			}
 		}
 	}
 }
 
-// compile works out, once for each update, everything that a request would otherwise have to.
-func (d *Destination) compile() {
-	if d.LastOwned == nil || d.table.Pod.Self == nil {
-		return
-	}
-	previous := d.clusters
-	d.clusters = map[string]*Cluster{}
-	for _, target := range allTargets(d.LastOwned) {
-		if name := target.Cluster.Name; d.clusters[name] == nil {
-			d.clusters[name] = d.table.useCluster(name)
-			d.clusters[name].update(target.Cluster, d.LastOwned)
+func allTargets(config *mesh.Destination) iter.Seq2[*mesh.Route, *mesh.Target] {
+	return func(yield func(*mesh.Route, *mesh.Target) bool) {
+		for route := range allRoutes(config) {
+			for i := range route.Targets {
+				if !yield(route, &route.Targets[i]) {
+					return
+				}
+			}
 		}
-	}
-	for _, c := range previous {
-		d.table.releaseCluster(c)
-	}
-	d.compileTargets()
-}
-
-func (d *Destination) compileTargets() {
-	d.targets = map[*mesh.Target]*Target{}
-	for route, config := range allTargets(d.LastOwned) {
-		c := d.clusters[config.Cluster.Name]
-		target := &Target{Route: route, Cluster: c, Call: c.Call, config: config}
-		if route.Policy != (policy.Overrides{}) {
-			target.Call, _ = c.resolve(route.Policy)
-		}
-		d.targets[config] = target
 	}
 }

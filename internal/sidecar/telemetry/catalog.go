@@ -56,6 +56,10 @@ var (
 
 	callerRequests = define("caller_requests_total", counterKind, "caller mtls outcome",
 		"Finished inbound requests, as success, failure or refused. The caller is namespace/account under mutual TLS, and otherwise namespace/workload, or unmeshed if its address is no known pod's.")
+	routeRequests = define("route_requests_total", counterKind, "destination route rule backend mirror outcome",
+		"Finished requests that matched a rule, or went to a fallback or a mirror, by the backend Service that they were sent to.")
+	routeDuration = define("route_request_duration_seconds", histogramKind, "destination route rule backend mirror",
+		"Time from the head of such a request to the end of its reply. TCP and upgrades are left out.")
 
 	backends = define("backends", gaugeKind, "destination xds_cluster state",
 		"Backends known to this pod, by state.")
@@ -130,7 +134,7 @@ var (
 // catalog is every metric, in the order of the manual.
 var catalog = []*metric{
 	requests, requestErrors, requestDuration, sidecarDuration, backendDuration, requestBytes, replyBytes,
-	retries, resends, hedges, handBacks, ejections, callerRequests,
+	retries, resends, hedges, handBacks, ejections, routeRequests, routeDuration, callerRequests,
 	backends, windowSize, panicking, queued, hedgeDelay, shedLimit, inFlight,
 	openConnections, openedConnections, handshakes, limitHits, policyRefusals, bufferedBytes, bufferBudget,
 	certificateExpiry, renewalFailing, renewals, rootExpiry,

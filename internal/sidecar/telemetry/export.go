@@ -76,6 +76,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, s := range c.recorder.allSeries() {
 		out.series(s)
 	}
+	out.routes(&c.recorder.routes)
 	out.connections(c.recorder)
 	out.callers(c.recorder.Callers.snapshot(time.Now()))
 	sample := c.sample(ctx)

@@ -222,6 +222,7 @@ func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 		r.Attempts[0].Failure, r.Attempts[0].Hedge = r.Failure, true
 	}))
 	m.Request(callFrom(webIdentity, callerAddress, 0))
+	m.Request(routed("shop/cart-v2:80", 200, epoch))
 	m.Limit(report.LimitBuffers)
 	m.Event(report.Event{Kind: report.EventEjection, Destination: "shop/cart:80"})
 	service := report.Destination{

@@ -29,6 +29,9 @@ func newRecord(r *report.Request, shownQuery []string) api.Record {
 		Seconds: r.Duration.Seconds(), SidecarSeconds: r.SidecarTime.Seconds(),
 		RequestBytes: r.RequestBytes, ReplyBytes: r.ReplyBytes,
 	}
+	if routing := r.Routing; routing != nil {
+		record.Route, record.Rule, record.Backend, record.MirrorOf = routing.Route, routing.Rule, routing.Backend, routing.MirrorOf
+	}
 	if r.GRPCStatus >= 0 {
 		record.GRPCStatus = failure.GRPCStatusName(r.GRPCStatus)
 	}

@@ -32,6 +32,9 @@ type Recorder struct {
 	connections       map[connectionKey]*connectionCounts
 	handshakes        map[handshakeKey]*atomic.Uint64
 	limits            map[report.Limit]*atomic.Uint64
+
+	// routes has a lock of its own.
+	routes routeCounts
 }
 
 type connectionKey struct {
@@ -67,6 +70,9 @@ const handshakeOK = "ok"
 // Request implements report.Observer.
 func (m *Recorder) Request(r *report.Request) {
 	m.series(r.Direction, r.Destination, r.Start).record(r)
+	if r.Routing != nil {
+		m.routes.record(r)
+	}
 	if r.Direction == report.Inbound {
 		m.Callers.record(r)
 	}
@@ -105,6 +111,7 @@ func (m *Recorder) Forget(destination string) {
 	m.mu.Lock()
 	delete(m.outbound, destination)
 	m.mu.Unlock()
+	m.routes.forget(destination)
 }
 
 // Traffic sums up each destination, outbound ones first.

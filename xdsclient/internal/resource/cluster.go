@@ -49,6 +49,9 @@ func (d *Decoder) cluster(in *clusterv3.Cluster) (*Cluster, error) {
 	out := &Cluster{
 		Config: mesh.Cluster{
 			Name:            in.GetName(),
+			Service:         metadata.Service,
+			Annotations:     metadata.Annotations,
+			Invalid:         metadata.Invalid,
 			Policy:          policy.ParseOverrides(metadata.Policy),
 			NodeLocal:       metadata.NodeLocal,
 			PreferNode:      metadata.PreferNode,

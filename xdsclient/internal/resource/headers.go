@@ -1,12 +1,14 @@
 package resource
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -23,10 +25,26 @@ type level interface {
 	GetTypedPerFilterConfig() map[string]*anypb.Any
 }
 
-// scope holds the header changes of the levels entered so far, in the order to apply them.
+// scope holds what the levels entered so far say.
 type scope struct {
+	// request and reply are the header changes, in the order to apply them.
 	request, reply []mesh.HeaderChange
 	innermostWins  bool
+	// host and mirrors are those of the innermost level that has any.
+	host    string
+	mirrors []*routev3.RouteAction_RequestMirrorPolicy
+}
+
+func (s scope) withMirrors(mirrors []*routev3.RouteAction_RequestMirrorPolicy) scope {
+	if len(mirrors) > 0 {
+		s.mirrors = mirrors
+	}
+	return s
+}
+
+func (s scope) withHost(host string) (scope, error) {
+	s.host = cmp.Or(host, s.host)
+	return s, checkHost("host_rewrite_literal", host)
 }
 
 func (s scope) enter(inner level) (scope, error) {
@@ -60,7 +78,7 @@ func (s scope) join(outer, inner []mesh.HeaderChange) []mesh.HeaderChange {
 }
 
 func (s scope) target(cluster string, weight uint32) mesh.Target {
-	return mesh.Target{Cluster: &mesh.Cluster{Name: cluster}, Weight: weight, Request: s.request, Reply: s.reply}
+	return mesh.Target{Cluster: &mesh.Cluster{Name: cluster}, Weight: weight, Host: s.host, Request: s.request, Reply: s.reply}
 }
 
 func headerChanges(remove []string, add []*corev3.HeaderValueOption) ([]mesh.HeaderChange, error) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
 
@@ -98,6 +99,25 @@ func readRetries(into *policy.Overrides, in *routev3.RetryPolicy) error {
 		into.Retries = new(int(min(in.GetNumRetries().GetValue(), policy.MaxRetries)))
 	}
 	return nil
+}
+
+// maxBackoff is longer than any request lasts, and keeps the sums on a pause from overflowing.
+const maxBackoff = 30 * 24 * time.Hour
+
+// backoff returns nil if none is stated.
+func backoff(in *routev3.RetryPolicy_RetryBackOff) (*mesh.Backoff, error) {
+	if in == nil {
+		return nil, nil
+	}
+	base := min(in.GetBaseInterval().AsDuration(), maxBackoff)
+	out := &mesh.Backoff{Base: base, Max: 10 * base}
+	if in.GetMaxInterval() != nil {
+		out.Max = min(in.GetMaxInterval().AsDuration(), maxBackoff)
+	}
+	if out.Base <= 0 || out.Max < out.Base {
+		return nil, errors.New("want a base_interval above 0, and no longer than max_interval")
+	}
+	return out, nil
 }
 
 // readHashKey takes the first policy that a sidecar can evaluate.

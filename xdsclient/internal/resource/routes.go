@@ -8,18 +8,22 @@ import (
 	"slices"
 	"strings"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/xdswire"
 )
 
 // Routes is a route configuration.
 type Routes struct {
 	// Hosts has a placeholder, with nothing but a name, for the cluster of each target.
 	Hosts []mesh.VirtualHost
-	// Clusters names the clusters of all targets, sorted.
+	// Clusters names the clusters of all targets and mirrors, sorted.
 	Clusters []string
+	// Forwarded holds the names of those that are a target's. No request has to wait for the others.
+	Forwarded map[string]bool
 }
 
 func (d *Decoder) decodeRoutes(raw *anypb.Any) Decoded {
@@ -39,9 +43,9 @@ func (d *Decoder) routes(in *routev3.RouteConfiguration) (*Routes, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := &Routes{}
+	out := &Routes{Forwarded: map[string]bool{}}
 	for _, inHost := range in.GetVirtualHosts() {
-		host, err := d.virtualHost(inHost, outer)
+		host, err := d.virtualHost(inHost, outer.withMirrors(in.GetRequestMirrorPolicies()))
 		if err != nil {
 			return nil, fmt.Errorf("virtual host %q: %w", inHost.GetName(), err)
 		}
@@ -49,6 +53,10 @@ func (d *Decoder) routes(in *routev3.RouteConfiguration) (*Routes, error) {
 		for i := range host.Routes {
 			for _, target := range host.Routes[i].Targets {
 				out.Clusters = append(out.Clusters, target.Cluster.Name)
+				out.Forwarded[target.Cluster.Name] = true
+			}
+			for _, mirror := range host.Routes[i].Mirrors {
+				out.Clusters = append(out.Clusters, mirror.Cluster.Name)
 			}
 		}
 	}
@@ -70,12 +78,13 @@ func (d *Decoder) virtualHost(in *routev3.VirtualHost, outer scope) (mesh.Virtua
 		return out, err
 	}
 	for i, inRoute := range in.GetRoutes() {
-		route, err := d.route(inRoute, in.GetRetryPolicy(), inner)
+		route, err := d.route(inRoute, in.GetRetryPolicy(), inner.withMirrors(in.GetRequestMirrorPolicies()))
 		if err != nil {
 			return out, fmt.Errorf("routes[%d]: %w", i, err)
 		}
 		out.Routes = append(out.Routes, route)
 	}
+	out.IndexRoutes()
 	return out, nil
 }
 
@@ -108,30 +117,71 @@ func (d *Decoder) route(in *routev3.Route, hostRetries *routev3.RetryPolicy, out
 	switch action := in.GetAction().(type) {
 	case *routev3.Route_Route:
 		out.Action = mesh.Forward
-		out.Forwarding, err = forwarding(action.Route, hostRetries, inner)
+		out.Forwarding, err = forwarding(action.Route, in.GetMatch(), hostRetries, inner)
+	case *routev3.Route_Redirect:
+		out.Action = mesh.Respond
+		out.Answer, err = redirect(action.Redirect, in.GetMatch(), inner)
+	case *routev3.Route_DirectResponse:
+		out.Action = mesh.Respond
+		out.Answer, err = directResponse(action.DirectResponse, inner)
 	default:
-		out.Action = mesh.Unsupported
+		out.Action = mesh.Reject
 	}
+	if err != nil {
+		return out, err
+	}
+	err = readRule(&out, in.GetMetadata())
 	return out, err
 }
 
-func forwarding(action *routev3.RouteAction, hostRetries *routev3.RetryPolicy, outer scope) (mesh.Forwarding, error) {
+// readRule adds what the controller says of a route that it made from a rule of the Gateway API.
+func readRule(into *mesh.Route, metadata *corev3.Metadata) error {
+	rule, err := xdswire.DecodeRoute(metadata)
+	if err != nil || rule.Name == "" {
+		return err
+	}
+	into.Rule = &mesh.Rule{Kind: rule.Kind, Route: rule.Name, Name: rule.Rule}
+	if rule.NoRetries {
+		into.Policy.Retries = new(0)
+	}
+	for i := range into.Match.Query {
+		into.Match.Query[i].OrDecoded = true
+	}
+	return nil
+}
+
+func forwarding(action *routev3.RouteAction, match *routev3.RouteMatch, hostRetries *routev3.RetryPolicy, outer scope) (mesh.Forwarding, error) {
 	var out mesh.Forwarding
 	err := refuse(action, "cluster_header", "cluster_specifier_plugin", "inline_cluster_specifier_plugin",
-		"metadata_match", "prefix_rewrite", "regex_rewrite", "path_rewrite_policy", "path_rewrite",
-		"host_rewrite_literal", "host_rewrite_header", "host_rewrite_path_regex", "host_rewrite")
+		"metadata_match", "path_rewrite_policy", "path_rewrite", "host_rewrite_header", "host_rewrite_path_regex", "host_rewrite")
 	if err != nil {
 		return out, err
 	}
 	if action.GetAutoHostRewrite().GetValue() {
 		return out, errors.New("auto_host_rewrite is not supported")
 	}
-	out.Targets, err = targets(action, outer)
+	inner, err := outer.withMirrors(action.GetRequestMirrorPolicies()).withHost(action.GetHostRewriteLiteral())
+	if err != nil {
+		return out, err
+	}
+	out.Targets, err = targets(action, inner)
+	if err != nil {
+		return out, err
+	}
+	out.Mirrors, err = mirrors(inner)
+	if err != nil {
+		return out, err
+	}
+	out.Path, err = pathRewrite(action, match)
 	if err != nil {
 		return out, err
 	}
 	retries := cmp.Or(action.GetRetryPolicy(), hostRetries)
 	out.AttemptTimeout = retries.GetPerTryTimeout().AsDuration()
+	out.Backoff, err = backoff(retries.GetRetryBackOff())
+	if err != nil {
+		return out, fmt.Errorf("retry_back_off: %w", err)
+	}
 	out.Policy, err = routePolicy(action, retries)
 	return out, err
 }
@@ -163,10 +213,14 @@ func targets(action *routev3.RouteAction, outer scope) ([]mesh.Target, error) {
 }
 
 func weightedTarget(in *routev3.WeightedCluster_ClusterWeight, outer scope) (mesh.Target, error) {
-	if err := refuse(in, "cluster_header", "metadata_match", "host_rewrite_literal"); err != nil {
+	if err := refuse(in, "cluster_header", "metadata_match"); err != nil {
 		return mesh.Target{}, err
 	}
 	inner, err := outer.enter(in)
+	if err != nil {
+		return mesh.Target{}, err
+	}
+	inner, err = inner.withHost(in.GetHostRewriteLiteral())
 	if err != nil {
 		return mesh.Target{}, err
 	}

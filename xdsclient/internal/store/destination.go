@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -29,9 +30,11 @@ type chain struct {
 	listener *resource.Listener
 	// routes is nil if the listener has none that can be used.
 	routes *resource.Routes
-	// clusters follows routes.Clusters.
+	// clusters follows routes.Clusters. One that only mirrors use is nil until it has arrived.
 	clusters []*mesh.Cluster
-	state    state
+	// fallbacks is by the name of the cluster that each stands in for.
+	fallbacks map[string]*mesh.Cluster
+	state     state
 }
 
 var (
@@ -58,7 +61,8 @@ func (s *Store) resolve(now time.Time, d *destination) {
 	if next.state == pending && (next.routes == nil || next.routes != d.serving.routes) {
 		return
 	}
-	same := next.listener == d.serving.listener && next.routes == d.serving.routes && slices.Equal(next.clusters, d.serving.clusters)
+	same := next.listener == d.serving.listener && next.routes == d.serving.routes &&
+		slices.Equal(next.clusters, d.serving.clusters) && maps.Equal(next.fallbacks, d.serving.fallbacks)
 	d.serving = next
 	if !same || d.published == nil {
 		d.published = d.build()
@@ -119,11 +123,30 @@ func (s *Store) follow(now time.Time, listener *resource.Listener, routes *resou
 	}
 	if c.routes != nil {
 		for _, name := range c.routes.Clusters {
-			resolved := s.resolveCluster(now, name)
-			c.clusters, c.state = append(c.clusters, resolved.built), max(c.state, resolved.state)
+			s.addCluster(now, &c, name)
 		}
 	}
 	return c
+}
+
+// addCluster adds one of the clusters of a chain's routes, with its fallback. A fallback's own is not followed.
+func (s *Store) addCluster(now time.Time, c *chain, name string) {
+	resolved := s.resolveCluster(now, name)
+	c.clusters = append(c.clusters, resolved.built)
+	if !c.routes.Forwarded[name] {
+		return
+	}
+	c.state = max(c.state, resolved.state)
+	fallbackName := s.fallbackName(resolved.built)
+	if fallbackName == "" {
+		return
+	}
+	fallback := s.resolveCluster(now, fallbackName)
+	c.state = max(c.state, fallback.state)
+	if c.fallbacks == nil {
+		c.fallbacks = map[string]*mesh.Cluster{}
+	}
+	c.fallbacks[name] = fallback.built
 }
 
 func (d *destination) build() *mesh.Destination {
@@ -165,10 +188,31 @@ func leftUnrouted(listener *resource.Listener, d *mesh.Destination) bool {
 func (c chain) link(route *mesh.Route) {
 	route.Targets = slices.Clone(route.Targets)
 	for i := range route.Targets {
-		index, _ := slices.BinarySearch(c.routes.Clusters, route.Targets[i].Cluster.Name)
-		route.Targets[i].Cluster = c.clusters[index]
+		target := &route.Targets[i]
+		target.Cluster, target.Fallback = c.cluster(target.Cluster.Name), c.fallbacks[target.Cluster.Name]
 	}
+	route.Mirrors = slices.Clone(route.Mirrors)
+	for i := range route.Mirrors {
+		route.Mirrors[i].Cluster = c.cluster(route.Mirrors[i].Cluster.Name)
+	}
+	route.Mirrors = slices.DeleteFunc(route.Mirrors, func(m mesh.Mirror) bool { return m.Cluster == nil })
 	if route.Action == mesh.Forward && route.Policy.Timeout == nil && c.listener.Timeout != 0 {
 		route.Policy.Timeout = &c.listener.Timeout
 	}
+}
+
+func (c chain) cluster(name string) *mesh.Cluster {
+	index, _ := slices.BinarySearch(c.routes.Clusters, name)
+	return c.clusters[index]
+}
+
+// clusterNames returns the names of all the clusters that the chain has, fallbacks too.
+func (c chain) clusterNames() (names []string) {
+	for _, cluster := range slices.AppendSeq(slices.Clone(c.clusters), maps.Values(c.fallbacks)) {
+		if cluster != nil {
+			names = append(names, cluster.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }

@@ -133,7 +133,7 @@ func (s *Store) servingResources(d *destination) (out []Stored, ok bool) {
 	if routes == nil {
 		return out, ok
 	}
-	for _, name := range routes.Clusters {
+	for _, name := range d.serving.clusterNames() {
 		c := s.clusters[name]
 		if c == nil {
 			return nil, false
