@@ -11,8 +11,13 @@ const (
 	LivePath    = "/live"
 	MetricsPath = "/metrics"
 	DrainedPath = "/drained"
-	PathPrefix  = "/probes/"
+	// FeaturesPath lists, one a line, what the sidecar can do that an earlier release could not.
+	FeaturesPath = "/features"
+	PathPrefix   = "/probes/"
 )
+
+// RoutesFeature stands for redirects, rewrites, mirrors, retry backoff and fallbacks.
+const RoutesFeature = "routes"
 
 const (
 	// WithinParameter is the query parameter of DrainedPath that says how long the hook may wait.

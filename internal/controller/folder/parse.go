@@ -62,7 +62,7 @@ func decode(w manifest.Object) (metav1.Object, error) {
 	if meant, ok := misspeltKind(w.Kind); ok {
 		return nil, w.Errorf([]string{"kind"}, "there is no kind %q; write %s", w.Kind, meant)
 	}
-	if slices.Contains(model.Kinds, model.Kind(w.Kind)) && isBuiltIn(w.APIVersion) {
+	if slices.Contains(model.Kinds, model.Kind(w.Kind)) && manifest.IsBuiltIn(w.APIVersion) {
 		return nil, w.Errorf([]string{"apiVersion"}, "%s has no kind %s; correct the apiVersion, or leave it out", w.APIVersion, w.Kind)
 	}
 	return nil, nil
@@ -85,12 +85,6 @@ func emptyOf(w manifest.Object) metav1.Object {
 		return &networkingv1.ServiceCIDR{}
 	}
 	return nil
-}
-
-// isBuiltIn tells Kubernetes' own API groups from those of custom resources, which may reuse a kind's name.
-func isBuiltIn(apiVersion string) bool {
-	group, _, _ := strings.Cut(apiVersion, "/")
-	return !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
 }
 
 // misspeltKind catches a kind that would otherwise be ignored as somebody else's.

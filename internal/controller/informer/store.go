@@ -13,6 +13,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
 	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 )
 
 // store passes one reflector's findings to the model. Only that reflector's goroutine calls it.
@@ -58,19 +59,9 @@ func (s *store) convert(item any) (*converted, error) {
 			s.log.Warn(fmt.Sprintf("%s %s: ignoring %s", s.kind, object.ID(), field))
 		}
 		meta := metav1.ObjectMeta{Namespace: item.GetNamespace(), Name: item.GetName(), UID: item.GetUID(), ResourceVersion: item.GetResourceVersion()}
-		return &converted{meta, object, statusOf(item)}, nil
+		return &converted{meta, object, gateway.StatusOf(item)}, nil
 	}
 	return nil, fmt.Errorf("got a %T, not a %s", item, s.kind)
-}
-
-func statusOf(item metav1.Object) []gatewayv1.RouteParentStatus {
-	switch route := item.(type) {
-	case *gatewayv1.HTTPRoute:
-		return route.Status.Parents
-	case *gatewayv1.GRPCRoute:
-		return route.Status.Parents
-	}
-	return nil
 }
 
 // Transformer cuts objects down while a list is still streaming in.

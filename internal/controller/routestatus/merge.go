@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 )
 
 // merge returns the stored entries with ours replaced by the wanted ones. Whatever stays keeps its place, so that two
@@ -15,7 +17,7 @@ func merge(stored, wanted []gatewayv1.RouteParentStatus) []gatewayv1.RouteParent
 	merged := []gatewayv1.RouteParentStatus{}
 	wanted = slices.Clone(wanted)
 	for _, entry := range stored {
-		if isOurs(entry) {
+		if gateway.IsOurs(entry) {
 			at := slices.IndexFunc(wanted, func(w gatewayv1.RouteParentStatus) bool {
 				return equality.Semantic.DeepEqual(w.ParentRef, entry.ParentRef)
 			})

@@ -41,7 +41,7 @@ type Stored struct {
 
 // concernsUs also holds for a route that has left the mesh, and whose status still says otherwise.
 func (s Stored) concernsUs() bool {
-	return len(s.Route.Parents) > 0 || slices.ContainsFunc(s.Parents, isOurs)
+	return len(s.Route.Parents) > 0 || slices.ContainsFunc(s.Parents, gateway.IsOurs)
 }
 
 // Writer is safe for concurrent use.
@@ -179,8 +179,4 @@ func (w *Writer) write(ctx context.Context, stored Stored, parents []gatewayv1.R
 	route := stored.Route
 	return w.cluster.Gateway.Patch(types.MergePatchType).Namespace(route.Name.Namespace).Resource(route.Kind.Resource()).Name(route.Name.Name).
 		SubResource("status").Body(body).Timeout(requestTimeout).Do(ctx).Error()
-}
-
-func isOurs(entry gatewayv1.RouteParentStatus) bool {
-	return entry.ControllerName == gateway.ControllerName
 }

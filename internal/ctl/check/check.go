@@ -20,11 +20,12 @@ func New() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check [FILE|FOLDER|-]...",
 		Short: "Find mistakes in manifests, or in a cluster",
-		Long: `Check finds misspelt, invalid and misplaced settings, and pods that injection would refuse.
+		Long: `Check finds misspelt, invalid and misplaced settings, pods that injection would refuse, and
+routes and fallbacks that cannot work.
 
 Given files or folders, it reads those and needs no cluster. Otherwise it checks the current
 cluster, and also that the cluster is new enough, that Outrigger is installed and ready, and
-that each pod that should have a sidecar has one.
+that each pod that should have a sidecar has one that is new enough for its routes.
 
 It exits with status 1 if it finds an error, and 0 if it finds only warnings.`,
 		Example: `  outrigger check deploy/
@@ -64,6 +65,7 @@ type report struct {
 	services         map[string][]service
 	defaultNamespace string
 	scaling          scaling
+	routing          routing
 }
 
 // fail and warn take a place, which may be empty, such as a file and line.

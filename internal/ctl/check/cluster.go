@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/outrigger-mesh/outrigger/internal/kube"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 	"github.com/outrigger-mesh/outrigger/internal/kube/inject"
 	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
 )
@@ -53,11 +54,16 @@ type cluster struct {
 	namespaces map[string]*inject.Metadata
 	// admits reports whether the webhook is asked about a namespace's pods at all.
 	admits func(namespace inject.Metadata) bool
+	// listedServices is set once those of the namespaces to check have all been read.
+	listedServices bool
+	// sidecars holds the pods that run each image.
+	sidecars map[string][]gateway.Name
 }
 
 // checkCluster returns an error only if the cluster cannot be asked.
 func checkCluster(ctx context.Context, r *report, client *kube.Client, only string) error {
 	c := &cluster{report: r, client: client, namespaces: map[string]*inject.Metadata{}, admits: func(inject.Metadata) bool { return true }}
+	c.sidecars = map[string][]gateway.Name{}
 	var server version.Info
 	if err := c.get(ctx, "/version", nil, &server); err != nil {
 		return fmt.Errorf("reach the cluster: %w", err)
@@ -80,14 +86,24 @@ func checkCluster(ctx context.Context, r *report, client *kube.Client, only stri
 		c.skipped("namespaces", err)
 	}
 	for _, of := range collections {
-		c.skipped(of.resource, c.list(ctx, of.prefix+scope+"/"+of.resource, func(text json.RawMessage) error {
-			return c.checkItem(item{of, text})
-		}))
+		err := c.list(ctx, of.prefix+scope+"/"+of.resource, func(text json.RawMessage) error { return c.checkItem(item{of, text}) })
+		c.skipped(of.resource, err)
+		if of.kind == "Service" {
+			c.listedServices = err == nil
+		}
 	}
 	c.skipped("horizontalpodautoscalers", c.list(ctx, "/apis/autoscaling/v2"+scope+"/horizontalpodautoscalers", func(text json.RawMessage) error {
 		return c.noteAutoscaler(item{text: text}, noLocation)
 	}))
 	c.checkAutoscalers()
+
+	c.readServicesAsNeeded(ctx, only)
+	for _, kind := range gateway.Kinds {
+		c.skipped(kind.Resource(), c.listRoutes(ctx, kind, only))
+	}
+	c.checkRoutes()
+	c.checkFallbacks()
+	c.checkSidecars(ctx)
 	return nil
 }
 
@@ -179,6 +195,7 @@ func (c *cluster) checkItem(i item) error {
 		return nil
 	}
 	c.object(o, namespace, noLocation)
+	c.noteSidecar(&pod)
 	if o.Pod.Sidecar() == nil && namespace != nil && o.Pod.Selected(*namespace) && inject.Unmeshable(o.Pod) == "" {
 		if c.admits(*namespace) {
 			c.warn("", o.String()+": it has no sidecar, because it was created before it was selected for injection: restart it")

@@ -47,6 +47,8 @@ func checkFiles(r *report, names []string, stdin io.Reader, defaultNamespace str
 		}
 	}
 	r.checkAutoscalers()
+	r.checkRoutes()
+	r.checkFallbacks()
 }
 
 func (r *report) read(file string, stdin io.Reader, defaultNamespace string) []fileObject {
@@ -70,6 +72,7 @@ func (r *report) read(file string, stdin io.Reader, defaultNamespace string) []f
 			if source.Is("autoscaling", autoscalerKind) {
 				r.unreadable(r.noteAutoscaler(source, fileObject{object, source}.locate), data)
 			}
+			r.unreadable(r.readRoute(fileObject{object, source}), data)
 			r.unrelated(fileObject{object, source})
 		default:
 			objects = append(objects, fileObject{object, source})

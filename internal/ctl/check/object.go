@@ -20,6 +20,7 @@ func (r *report) object(o inject.Object, namespace *inject.Metadata, locate func
 		}
 	}
 	r.unknownAccounts(o, locate)
+	r.noteFallback(o, locate)
 	if o.Pod == nil || invalid {
 		return
 	}

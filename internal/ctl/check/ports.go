@@ -27,8 +27,12 @@ type service struct {
 // noteService keeps a Service for the pods that are checked later. One whose ports cannot be read, such as a template
 // with a variable for a number, declares nothing.
 func (r *report) noteService(o inject.Object, source inject.Source) {
+	if o.Role != inject.IsService {
+		return
+	}
+	r.noteServiceForRoutes(source)
 	var s service
-	if o.Role != inject.IsService || source.Decode(&s) != nil || len(s.Spec.Selector) == 0 {
+	if source.Decode(&s) != nil || len(s.Spec.Selector) == 0 {
 		return
 	}
 	s.name = o.Metadata.Name

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
@@ -22,6 +23,17 @@ const (
 	HTTPRoute Kind = "HTTPRoute"
 	GRPCRoute Kind = "GRPCRoute"
 )
+
+// Kinds lists them.
+var Kinds = []Kind{HTTPRoute, GRPCRoute}
+
+// New returns an empty object of the kind, to decode into.
+func (k Kind) New() metav1.Object {
+	if k == GRPCRoute {
+		return &gatewayv1.GRPCRoute{}
+	}
+	return &gatewayv1.HTTPRoute{}
+}
 
 // Resource is the kind's name in the API server's paths.
 func (k Kind) Resource() string { return strings.ToLower(string(k)) + "s" }

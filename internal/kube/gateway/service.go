@@ -55,6 +55,25 @@ func NewService(source *corev1.Service) *Service {
 	return service
 }
 
+// Ports returns the numbers of the Service's TCP ports.
+func (s *Service) Ports() (numbers []uint16) {
+	for _, port := range s.ports {
+		numbers = append(numbers, port.number)
+	}
+	return numbers
+}
+
+// CannotServe says why a port leads to no endpoints, in words that follow the Service's name. It returns "" if it may.
+func (s *Service) CannotServe(port uint16) string {
+	switch {
+	case s.outside != "":
+		return s.outside + ", so it cannot be a backend"
+	case !slices.Contains(s.Ports(), port):
+		return fmt.Sprintf("has no TCP port %d: %s", port, s.listPorts())
+	}
+	return ""
+}
+
 // listPorts is for a message about a port that is not there.
 func (s *Service) listPorts() string {
 	var names []string
@@ -124,12 +143,10 @@ func (r Reference) problem(cluster Cluster) *Problem {
 		problem.Message, problem.Missing = fmt.Sprintf("there is no Service %s", r.Service), r.Service
 		return problem
 	}
-	switch at := slices.IndexFunc(service.ports, func(p servicePort) bool { return p.number == r.Port }); {
-	case service.outside != "":
-		problem.Message = fmt.Sprintf("Service %s %s, so it cannot be a backend", r.Service, service.outside)
-	case at < 0:
-		problem.Message = fmt.Sprintf("Service %s has no TCP port %d: %s", r.Service, r.Port, service.listPorts())
-	case service.ports[at].opaque:
+	switch why := service.CannotServe(r.Port); {
+	case why != "":
+		problem.Message = fmt.Sprintf("Service %s %s", r.Service, why)
+	case slices.ContainsFunc(service.ports, func(p servicePort) bool { return p.number == r.Port && p.opaque }):
 		problem.Message = fmt.Sprintf("port %d of Service %s %s", r.Port, r.Service, opaqueAdvice)
 		problem.Reason = gatewayv1.RouteReasonUnsupportedProtocol
 	default:

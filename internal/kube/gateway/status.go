@@ -19,6 +19,20 @@ const (
 	maxListed = 10
 )
 
+// StatusOf returns every controller's entries in the status of a route. Other types give nil.
+func StatusOf(source metav1.Object) []gatewayv1.RouteParentStatus {
+	switch route := source.(type) {
+	case *gatewayv1.HTTPRoute:
+		return route.Status.Parents
+	case *gatewayv1.GRPCRoute:
+		return route.Status.Parents
+	}
+	return nil
+}
+
+// IsOurs reports whether an entry has our ControllerName.
+func IsOurs(entry gatewayv1.RouteParentStatus) bool { return entry.ControllerName == ControllerName }
+
 // Verdict is what the author of a route is told.
 type Verdict struct {
 	// Parents has an entry for each of the route's Parents. Its conditions have no time.

@@ -22,6 +22,19 @@ func Governing(cluster Cluster, callers string, service Name, port uint16) []*Ro
 	return routes
 }
 
+// Governs reports whether the route decides where any of the calls from a namespace go.
+func (r *Route) Governs(cluster Cluster, callers string) bool {
+	for _, parent := range r.Parents {
+		ports, _ := parent.ports(cluster)
+		for _, port := range ports {
+			if slices.Contains(Governing(cluster, callers, parent.Service, port), r) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // attached returns the routes of one namespace that hold a port. If any is a GRPCRoute, no HTTPRoute does.
 func attached(cluster Cluster, namespace string, service Name, port uint16) []*Route {
 	byKind := map[Kind][]*Route{}

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/outrigger-mesh/outrigger/intercept"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/probe"
 	"github.com/outrigger-mesh/outrigger/internal/kube/jsonpatch"
@@ -25,6 +26,9 @@ const (
 	volumeName  = "outrigger"
 	portName    = "outrigger"
 )
+
+// HealthPort is where the kubelet and the API server reach a sidecar.
+const HealthPort = intercept.HealthPort
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 

@@ -147,6 +147,12 @@ func (o Object) Is(group, kind string) bool {
 	return o.Kind == kind && (own == group || o.APIVersion == "")
 }
 
+// IsBuiltIn tells Kubernetes' own API groups from those of other people's resources, which may reuse a kind's name.
+func IsBuiltIn(apiVersion string) bool {
+	group, _, _ := strings.Cut(apiVersion, "/")
+	return !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
+}
+
 // Entries yields the keys and values of the mapping at a path, if there is one.
 func (o Object) Entries(path ...string) iter.Seq2[*yaml.Node, *yaml.Node] {
 	node, _, found := o.find(path)

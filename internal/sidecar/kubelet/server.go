@@ -49,6 +49,7 @@ func New(options Options) http.Handler {
 	mux.HandleFunc("GET "+probe.ReadyPath, s.ready)
 	mux.HandleFunc("GET "+probe.LivePath, s.live)
 	mux.HandleFunc("GET "+probe.DrainedPath, s.drained)
+	mux.HandleFunc("GET "+probe.FeaturesPath, features)
 	mux.HandleFunc("GET "+probe.PathPrefix, s.probe)
 	mux.Handle("GET "+probe.MetricsPath, options.Metrics)
 	return mux
@@ -71,6 +72,8 @@ func (s *server) live(w http.ResponseWriter, r *http.Request) {
 	}
 	reply(w, http.StatusOK, "live")
 }
+
+func features(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, probe.RoutesFeature) }
 
 func reply(w http.ResponseWriter, status int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")

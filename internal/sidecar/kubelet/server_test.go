@@ -67,6 +67,7 @@ func TestOwnRoutesSayWhy(t *testing.T) {
 	}{
 		{well, probe.ReadyPath, 200, "ready\n"},
 		{ill, probe.ReadyPath, 503, "certificate: expired\nredirects: missing\n"},
+		{ill, probe.FeaturesPath, 200, "routes\n"},
 		{well, probe.LivePath, 200, "live\n"},
 		{ill, probe.LivePath, 503, "the loop is stuck\n"},
 		{ill, probe.MetricsPath, 200, "up 1\n"},
