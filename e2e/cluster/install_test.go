@@ -220,13 +220,15 @@ func TestControllerIsConfined(t *testing.T) {
 		t.Errorf("the controller does not meet the restricted level: %s", warnings)
 	}
 	for request, want := range map[string]string{
-		"get secrets/outrigger-ca -n " + systemNamespace:    "yes",
-		"update secrets/outrigger-ca -n " + systemNamespace: "no",
-		"list secrets -n " + systemNamespace:                "no",
-		"get secrets/outrigger-ca -n default":               "no",
-		"get configmaps/other -n default":                   "no",
-		"patch pods -n default":                             "no",
-		"patch mutatingwebhookconfigurations/other":         "no",
+		"get secrets/outrigger-ca -n " + systemNamespace:        "yes",
+		"update secrets/outrigger-ca -n " + systemNamespace:     "no",
+		"list secrets -n " + systemNamespace:                    "no",
+		"get secrets/outrigger-ca -n default":                   "no",
+		"get configmaps/other -n default":                       "no",
+		"patch httproutes.gateway.networking.k8s.io -n default": "no",
+		"update leases/other -n " + systemNamespace:             "no",
+		"patch pods -n default":                                 "no",
+		"patch mutatingwebhookconfigurations/other":             "no",
 	} {
 		args := append([]string{"auth", "can-i", "--as=system:serviceaccount:" + systemNamespace + ":" + controllers}, strings.Fields(request)...)
 		if output, _ := execute(nil, "kubectl", args...); !strings.HasSuffix(output, want+"\n") {

@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -14,6 +15,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
 	"github.com/outrigger-mesh/outrigger/internal/lab"
@@ -72,10 +75,23 @@ func startAPIServer(t *testing.T, l *harness.Lab) *apiServer {
 	return api
 }
 
-func (api *apiServer) get(path string) ([]byte, error) {
-	request, err := http.NewRequest(http.MethodGet, apiURL+path, nil)
+func (api *apiServer) get(path string) ([]byte, error) { return api.send(http.MethodGet, path, "") }
+
+// send takes an object, or a merge patch, in YAML.
+func (api *apiServer) send(method, path, object string) ([]byte, error) {
+	content, err := yaml.YAMLToJSON([]byte(object))
 	if err != nil {
 		return nil, err
+	}
+	if object == "" {
+		content = nil
+	}
+	request, err := http.NewRequest(method, apiURL+path, bytes.NewReader(content))
+	if err != nil {
+		return nil, err
+	}
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
 	request.Header.Set("Authorization", "Bearer "+api.token)
 	response, err := api.client.Do(request)
@@ -84,8 +100,8 @@ func (api *apiServer) get(path string) ([]byte, error) {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("GET %s: %s", path, response.Status)
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s %s: %s: %s", method, path, response.Status, body)
 	}
 	return body, err
 }
