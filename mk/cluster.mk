@@ -16,7 +16,8 @@ testnode:
 e2e-cluster: images testnode ## Test the chart on a real Kubernetes node (needs root; RUN=pattern selects tests)
 	go test -tags $(TAGS),cluster -c -o bin/cluster.test ./e2e/cluster
 	cd e2e/cluster && $(testnode) run ../../bin/cluster.test -test.v -test.timeout 15m -test.parallel 8 -test.run '$(RUN)' \
-		-registry '$(REGISTRY)' -tag '$(TAG)'
+		-registry '$(REGISTRY)' -tag '$(TAG)' \
+		-httproute-crd "$$(go list -m -f '{{.Dir}}' sigs.k8s.io/gateway-api)/config/crd/standard/gateway.networking.k8s.io_httproutes.yaml"
 
 node-up: testnode ## Start a node that e2e-cluster then reuses; enter it with bin/testnode run COMMAND
 	$(testnode) up

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -92,9 +93,11 @@ func TestAReleasedSidecarFollowsARouteOrFailsWhatItCannot(t *testing.T) {
 			}
 			return nil
 		})
-		name, err := caller.Exchange(fmt.Sprint(web.IPs[0], ":", tcpPort), "\x00\x01")
-		if !strings.HasPrefix(name, "web\n") {
-			t.Errorf("%s sent bytes that are not HTTP, and got %q, %v", caller.Name, name, err)
+		conn := caller.Dial(fmt.Sprint(web.IPs[0], ":", tcpPort))
+		io.WriteString(conn, "\x00\x01")
+		conn.CloseWrite()
+		if reply, err := io.ReadAll(conn); string(reply) != "web\n\x00\x01" {
+			t.Errorf("%s sent bytes that are not HTTP, and got %q, %v", caller.Name, reply, err)
 		}
 	}
 	if refused := l.ControllerMetrics().Sum("outrigger_controller_nacks_total"); refused != 0 {

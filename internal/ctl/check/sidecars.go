@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,14 +39,32 @@ func (c *cluster) noteSidecar(pod *corev1.Pod) {
 
 // checkSidecars names the pods whose sidecars are too old for a route or a fallback that applies to their calls.
 func (c *cluster) checkSidecars(ctx context.Context) {
-	demanding := slices.DeleteFunc(slices.Clone(c.routing.routes), func(route locatedRoute) bool { return route.NewActions() == 0 })
-	if len(demanding) == 0 && len(c.routing.fallbacks) == 0 {
-		return
+	// An image is asked about at most once, and only if some pod that runs it is concerned.
+	isOld := map[string]func() bool{}
+	for image := range c.sidecars {
+		isOld[image] = sync.OnceValue(func() bool { return c.askIfOld(ctx, image) })
 	}
-	old := c.oldSidecars(ctx)
-	for _, route := range demanding {
-		pods := namePods(old, func(pod gateway.Name) bool { return route.Governs(&c.routing, pod.Namespace) })
-		switch actions := route.NewActions(); {
+	oldAmong := func(concerned func(pod gateway.Name) bool) string {
+		var names []string
+		for image, pods := range c.sidecars {
+			if !slices.ContainsFunc(pods, concerned) || !isOld[image]() {
+				continue
+			}
+			for _, pod := range pods {
+				if concerned(pod) {
+					names = append(names, pod.String())
+				}
+			}
+		}
+		slices.Sort(names)
+		return strings.Join(names, ", ")
+	}
+	for _, route := range c.routing.routes {
+		actions := route.NewActions()
+		if actions == 0 {
+			continue
+		}
+		switch pods := oldAmong(func(pod gateway.Name) bool { return route.Governs(&c.routing, pod.Namespace) }); {
 		case pods == "":
 		case actions.Essential():
 			c.fail("", fmt.Sprintf("%s: some sidecars are too old for its %s, and answer 503 where they should redirect or rewrite: restart %s", route, actions, pods))
@@ -55,35 +73,20 @@ func (c *cluster) checkSidecars(ctx context.Context) {
 		}
 	}
 	for _, f := range c.routing.fallbacks {
-		if pods := namePods(old, f.appliesTo); pods != "" {
+		if pods := oldAmong(f.appliesTo); pods != "" {
 			c.warn("", fmt.Sprintf("%s: some sidecars are too old for %s: restart %s", f.subject, fallbackKey, pods))
 		}
 	}
 }
 
-func namePods(pods []gateway.Name, concerned func(gateway.Name) bool) string {
-	var names []string
-	for _, pod := range pods {
-		if concerned(pod) {
-			names = append(names, pod.String())
-		}
+// askIfOld asks a running sidecar. An image's tag says nothing, since everyone builds images under tags of their own.
+func (c *cluster) askIfOld(ctx context.Context, image string) (old bool) {
+	pods := c.sidecars[image]
+	features, err := c.features(ctx, pods)
+	if err != nil {
+		c.warn("", fmt.Sprintf("could not ask whether the sidecar %s, which runs in %s, is new enough for routes and fallbacks: %v", image, plural(len(pods), "pod"), err))
 	}
-	slices.Sort(names)
-	return strings.Join(names, ", ")
-}
-
-// oldSidecars asks one sidecar of each image. A tag says nothing, since everyone builds images under tags of their own.
-func (c *cluster) oldSidecars(ctx context.Context) (old []gateway.Name) {
-	for _, image := range slices.Sorted(maps.Keys(c.sidecars)) {
-		pods := c.sidecars[image]
-		switch features, err := c.features(ctx, pods); {
-		case err != nil:
-			c.warn("", fmt.Sprintf("could not ask whether the sidecar %s, which runs in %s, is new enough for routes and fallbacks: %v", image, plural(len(pods), "pod"), err))
-		case !slices.Contains(features, probe.RoutesFeature):
-			old = append(old, pods...)
-		}
-	}
-	return old
+	return err == nil && !slices.Contains(features, probe.RoutesFeature)
 }
 
 // features returns the answer of the first pod that gives one.
