@@ -146,6 +146,26 @@ func TestThePageInABrowser(t *testing.T) {
 		b.Screenshot("explained-dark")
 	})
 
+	step("shows a Service's rules, and the one that a request matched", func(t *testing.T, web *harness.Pod) {
+		front := s.lab.Service(harness.ServiceSpec{Name: "front", Namespace: "shop", Ports: harness.Ports("http", 80, 8080)})
+		s.lab.WriteManifest("front.yaml", `
+{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: front, namespace: shop}, spec: {
+  parentRefs: [{group: "", kind: Service, name: front}],
+  rules: [{name: find, matches: [{path: {value: /find}}], backendRefs: [{name: search, port: 80}]},
+          {matches: [{path: {type: Exact, value: /split}}], backendRefs: [{name: cart, port: 80, weight: 9}, {name: absent, port: 80}]}]}}`)
+		b.Eval(fmt.Sprintf(`document.getElementById("explain-address").value = %q`, front.URL("/find/socks")))
+		b.Click("#explain-form button")
+		b.AwaitText("#explanation", "GET /find/socks matches rule find of HTTPRoute shop/front")
+		b.AwaitText(".routes", "HTTPRoute, rule find", "100% shop/search:80", "90% shop/cart:80", "invalid")
+		b.Eval(`location.hash = "#destination=shop/front:80&tap=" + encodeURIComponent("path=/find")`)
+		b.AwaitText("#tap", "Live")
+		load := harness.StartLoad(t, 1, web.HTTP1Caller(front.URL("/find")))
+		b.AwaitText("#tap", "rule find of shop/front, backend shop/search:80")
+		load.Stop()
+		b.Screenshot("routes")
+		b.Click("#tap-toggle")
+	})
+
 	step("loads nothing from elsewhere and has no errors", func(t *testing.T, _ *harness.Pod) {
 		origins := b.Eval(`[...new Set(performance.getEntriesByType("resource").map((r) => new URL(r.name).origin))]`)
 		if origins != "http://"+admin || len(b.Complaints) > 0 {

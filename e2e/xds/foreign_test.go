@@ -51,6 +51,10 @@ func TestRoutesFromASnapshotServer(t *testing.T) {
 			  "request_headers_to_add": [{"header": {"key": "x-tenant", "value": "blue"}, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"}],
 			  "response_headers_to_add": [{"header": {"key": "x-served", "value": "yes"}}]}`,
 			`{"match": {"prefix": "/closed"}, "direct_response": {"status": 403}}`,
+			`{"match": {"prefix": "/unrouted"}, "non_forwarding_action": {}}`,
+			`{"match": {"prefix": "/moved/"}, "redirect": {"host_redirect": "` + f.b.Addr(8080) + `", "prefix_rewrite": "/"}}`,
+			when(`"prefix": "/old/"`, `"cluster": "a", "prefix_rewrite": "/", "host_rewrite_literal": "new.test"`),
+			when(`"prefix": "/copied"`, `"cluster": "a", "request_mirror_policies": [{"cluster": "c"}]`),
 			xdstest.To("a"),
 		}, ",")+`]}]`)
 		static := xdstest.Object(&clusterv3.Cluster{}, `"name": "c", "load_assignment": `+protojson.Format(xdstest.Assignment("c", f.c.Addr(8080))))
@@ -66,7 +70,20 @@ func TestRoutesFromASnapshotServer(t *testing.T) {
 		f.wantOnly("c", "/?v=3")
 		f.wantOnly("c", "/exact", "Host", "eu.partner.test")
 		f.wantOnly("b", "/exact", "Host", "unknown.test")
-		f.wantOnly("404 no-route", "/closed")
+		f.wantOnly("403 ", "/closed")
+		f.wantOnly("404 no-route", "/unrouted")
+		f.wantOnly("b", "/moved/x")
+		if reply := f.caller.Get("http://" + shop + "/old/seen?q"); !strings.Contains(reply.Body, `"Host":"new.test","URI":"/seen?q"`) {
+			t.Errorf("a rewritten request was seen as %s", reply.Body)
+		}
+		before := f.c.App.Requests()
+		f.wantOnly("a", "/copied")
+		harness.Eventually(t, func() error {
+			if copies := f.c.App.Requests() - before; copies != 20 {
+				return fmt.Errorf("the mirror got %d of 20 requests", copies)
+			}
+			return nil
+		})
 		f.wantShare("a", 0.2, "/split")
 		if got := f.outcomes(1, "/hurried?delay=1m"); got["504 timeout"] != 1 {
 			t.Errorf("a slow call gave %v", got)

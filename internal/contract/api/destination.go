@@ -59,20 +59,37 @@ type Destination struct {
 type Route struct {
 	Domains []string `json:"domains"`
 	Name    string   `json:"name,omitempty"`
-	Match   string   `json:"match"`
+	// Kind, Route and Rule are set for a rule of the Gateway API: "HTTPRoute" or "GRPCRoute", the object as
+	// "namespace/name", and the rule's name or index. One rule may make several routes.
+	Kind  string `json:"kind,omitempty"`
+	Route string `json:"route,omitempty"`
+	Rule  string `json:"rule,omitempty"`
+	Match string `json:"match"`
+	// Filters says what the route does to a request and its reply.
+	Filters []string `json:"filters,omitempty"`
+	// Answer is the status of the sidecar's own reply, if the route has no Targets.
+	Answer  string   `json:"answer,omitempty"`
 	Targets []Target `json:"targets"`
 }
 
 // Target is one cluster of a route's split.
 type Target struct {
 	Cluster string `json:"cluster"`
+	// Service is "namespace/name:port", if the control plane has said whose cluster it is.
+	Service string `json:"service,omitempty"`
+	// Invalid, if set, says why the backend could not be resolved.
+	Invalid string `json:"invalid,omitempty"`
+	// Fallback is the cluster that takes the calls while this one has no usable backend.
+	Fallback string `json:"fallback,omitempty"`
 	// Share is from 0 to 1.
 	Share float64 `json:"share"`
 }
 
 // Cluster is a set of interchangeable backends, and this pod's window on it.
 type Cluster struct {
-	Name       string `json:"name"`
+	Name string `json:"name"`
+	// Service is as in Target.
+	Service    string `json:"service,omitempty"`
 	WindowSize int    `json:"windowSize"`
 	// WindowReason is set if the window is larger than its setting, and says why.
 	WindowReason string `json:"windowReason,omitempty"`
@@ -174,6 +191,8 @@ type Explanation struct {
 	Steps       []string    `json:"steps"`
 	Findings    []Finding   `json:"findings"`
 	Destination Destination `json:"destination"`
+	// Route is the one that the request matches. It is absent if none does, or if there is no choice.
+	Route *Route `json:"route,omitempty"`
 	// Traffic is absent if the pod has not called the destination lately.
 	Traffic *Traffic `json:"traffic,omitempty"`
 }

@@ -164,6 +164,8 @@ const (
 	RulesMissing          Code = "rules-missing"
 	ConnectionsRefused    Code = "connections-refused"
 	NoEndpoints           Code = "no-endpoints"
+	InvalidBackend        Code = "invalid-backend"
+	FallingBack           Code = "falling-back"
 	BackendEjected        Code = "backend-ejected"
 	BackendFailing        Code = "backend-failing"
 	Panicking             Code = "panicking"

@@ -177,10 +177,16 @@ func (d *diagnosis) destination(view api.Destination, config *mesh.Destination) 
 		}
 		if config.Kind == mesh.Pod {
 			d.pod(subject, c)
-		} else {
-			d.cluster(subject, c)
+			continue
 		}
+		if hasNoEndpoints(c) {
+			d.noEndpoints(subject, view, c)
+		}
+		d.cluster(subject, c)
 	}
+	d.backendAnnotations(config)
+	d.invalidBackends(view)
+	d.fallbacks(view)
 	d.refusal(view)
 }
 
@@ -194,13 +200,6 @@ func (d *diagnosis) pod(subject string, c api.Cluster) {
 }
 
 func (d *diagnosis) cluster(subject string, c api.Cluster) {
-	if hasNoEndpoints(c) {
-		message := "It has no endpoints that this pod may use, so calls fail with no-endpoints."
-		if len(c.Backends) > 0 {
-			message = fmt.Sprintf("Its %d endpoints are all unready or set aside, and panic-threshold is off, so calls fail with no-endpoints.", len(c.Backends))
-		}
-		d.add(api.Error, api.NoEndpoints, subject, message, advice[failure.NoEndpoints])
-	}
 	if c.Panicking {
 		d.add(api.Error, api.Panicking, subject, "So many backends are failing that ejections are ignored and all of them get calls.",
 			"Look for a cause that they share, such as a dependency or a bad release.")

@@ -18,6 +18,11 @@ import (
 const explainTimeout = 5 * time.Second
 
 func (s *server) explain(w http.ResponseWriter, r *http.Request) {
+	asked, err := readQuestion(r.URL.Query())
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err)
+		return
+	}
 	state, err := s.state(r.Context())
 	if err != nil {
 		refuse(w, http.StatusServiceUnavailable, err)
@@ -40,24 +45,25 @@ func (s *server) explain(w http.ResponseWriter, r *http.Request) {
 			destination = report.Destination{Address: address, Handling: report.Waiting}
 		}
 	}
-	reply(w, http.StatusOK, explain(s.ownStatus(state), state.Self, destination))
+	reply(w, http.StatusOK, explain(s.ownStatus(state), state.Self, destination, asked))
 }
 
 // explanation gathers the steps that a call would take.
 type explanation struct {
 	api.Explanation
-	status api.Status
-	self   *mesh.Self
+	status   api.Status
+	self     *mesh.Self
+	question question
 }
 
 // explain says what would happen to a call. self is nil until the pod's configuration has arrived.
-func explain(status api.Status, self *mesh.Self, destination report.Destination) api.Explanation {
+func explain(status api.Status, self *mesh.Self, destination report.Destination, asked question) api.Explanation {
 	bypassed := bypass(destination.Address, self)
 	if isOwnPod(destination, self) {
 		bypassed = "It stays inside the pod: the address is this pod's own."
 		destination = report.Destination{Address: destination.Address, Handling: report.PassedThrough}
 	}
-	e := explanation{status: status, self: self}
+	e := explanation{status: status, self: self, question: asked}
 	e.Now, e.Steps, e.Destination = status.Now, []string{}, viewDestination(destination)
 
 	d := newDiagnosis(status.Now)
@@ -130,72 +136,42 @@ func (e *explanation) proxied(d report.Destination) {
 		e.step("%s is the Service port %s.", d.Address, view.Name)
 		e.step("%s", protocolSteps[d.Config.Protocol])
 	}
-	if len(view.Routes) != 1 || view.Routes[0].Match != everyRequest || len(view.Routes[0].Targets) != 1 {
-		for _, route := range view.Routes {
-			e.route(route)
+	if !hasOneWay(view.Routes) {
+		if e.question.described || d.Config.HasRules() {
+			e.followRoute(d)
+			return
 		}
+		e.listRoutes()
 	}
 	e.routePolicies(d.Config)
+	e.clusters(d, func(string) bool { return true })
+	e.Verdict = e.proxiedVerdict(d)
+}
+
+// clusters explains those of a destination's clusters whose names are wanted.
+func (e *explanation) clusters(d report.Destination, wanted func(name string) bool) {
+	view := e.Destination
 	for i, c := range view.Clusters {
+		if !wanted(c.Name) {
+			continue
+		}
 		if len(view.Clusters) > 1 {
-			e.step("In cluster %s:", c.Name)
+			e.step("In %s:", clusterName(c))
 		}
 		if d.Config.Kind == mesh.Service {
 			e.candidates(c, d.Clusters[i].Config)
 		}
-		e.inForce(c, "max-in-flight", "timeout", "retry-on", "health-check")
+		e.inForce(c, "max-in-flight", "timeout", "retry-on", "health-check", "fallback")
 		e.hedging(c, d.Clusters[i].Config)
 		e.shedding(c)
 		e.security(c, d.Clusters[i].Config)
 	}
-	e.Verdict = e.proxiedVerdict(d)
 }
 
 var protocolSteps = map[mesh.Protocol]string{
 	mesh.HTTP:       "The port is declared as HTTP or gRPC, so each request is balanced by itself.",
 	mesh.TCP:        "The port is declared as TCP, so whole connections are balanced.",
 	mesh.Undeclared: "The port declares no protocol, so the first bytes decide: HTTP and gRPC are balanced by request, the rest by connection.",
-}
-
-func (e *explanation) route(route api.Route) {
-	var targets []string
-	for _, target := range route.Targets {
-		targets = append(targets, fmt.Sprintf("%s (%.3g%%)", target.Cluster, 100*target.Share))
-	}
-	if len(targets) == 0 {
-		targets = []string{"nowhere: the route's action is not supported"}
-	}
-	e.step("For host %s, send %s to %s.", strings.Join(route.Domains, ", "), route.Match, strings.Join(targets, " and "))
-}
-
-// routePolicies gives what another xDS server sets on routes, which is not among a cluster's settings.
-func (e *explanation) routePolicies(config *mesh.Destination) {
-	var ofPod policy.Annotations
-	if e.self != nil {
-		ofPod = e.self.PodAnnotations
-	}
-	for _, host := range config.Hosts {
-		for _, route := range host.Routes {
-			_, settings := policy.ResolveCall(
-				policy.Layer{Source: policy.FromXDS, Overrides: route.Policy},
-				policy.Layer{Source: policy.FromService, Annotations: config.Annotations},
-				policy.Layer{Source: policy.FromPod, Annotations: ofPod},
-			)
-			var set []string
-			for _, s := range settings {
-				if s.Source == policy.FromXDS {
-					set = append(set, s.Name+": "+s.Value)
-				}
-			}
-			if route.AttemptTimeout > 0 {
-				set = append(set, fmt.Sprintf("%v for each attempt", route.AttemptTimeout))
-			}
-			if len(set) > 0 {
-				e.step("For host %s and %s, the control plane's route sets %s. That overrides the settings below.",
-					strings.Join(host.Domains, ", "), describeMatch(route.Match), strings.Join(set, "; "))
-			}
-		}
-	}
 }
 
 func (e *explanation) candidates(c api.Cluster, config *mesh.Cluster) {
@@ -301,6 +277,14 @@ func (e *explanation) ownIdentity() string {
 
 func (e *explanation) proxiedVerdict(d report.Destination) string {
 	view := e.Destination
+	if hasOneWay(view.Routes) {
+		target := view.Routes[0].Targets[0]
+		if fallback, inUse := fallbackInUse(view, target); inUse {
+			return fmt.Sprintf("A call goes to the fallback %s, since %s has no usable backend.", clusterName(fallback), view.Name)
+		}
+		d.Clusters = slices.DeleteFunc(slices.Clone(d.Clusters), func(c report.Cluster) bool { return c.Config.Name == target.Fallback })
+		view = viewDestination(d)
+	}
 	var meshed, drawn, empty int
 	for _, c := range view.Clusters {
 		meshed += len(backendsWhere(c, isMeshed))

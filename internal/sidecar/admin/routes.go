@@ -1,7 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
@@ -9,28 +12,96 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
 )
 
-const everyRequest = "every request"
+const (
+	everyRequest = "every request"
+	// notHTTP describes the route that follows a Service's rules. No request gets that far.
+	notHTTP = "connections that are not HTTP"
+)
 
-func viewRoutes(hosts []mesh.VirtualHost) []api.Route {
+func viewRoutes(config *mesh.Destination) []api.Route {
 	var views []api.Route
-	for _, host := range hosts {
-		for _, route := range host.Routes {
-			view := api.Route{Domains: host.Domains, Name: route.Name, Match: describeMatch(route.Match), Targets: []api.Target{}}
-			total := 0.0
-			for _, target := range route.Targets {
-				total += float64(target.Weight)
-			}
-			for _, target := range route.Targets {
-				share := 1 / float64(len(route.Targets))
-				if total > 0 {
-					share = float64(target.Weight) / total
-				}
-				view.Targets = append(view.Targets, api.Target{Cluster: target.Cluster.Name, Share: share})
+	hasRules := config.HasRules()
+	for _, host := range config.Hosts {
+		for i := range host.Routes {
+			route := &host.Routes[i]
+			view := viewRoute(route, host.Domains)
+			if hasRules && route.Rule == nil && route.Match.Unconditional() {
+				view.Match = notHTTP
 			}
 			views = append(views, view)
 		}
 	}
 	return views
+}
+
+func viewRoute(route *mesh.Route, domains []string) api.Route {
+	view := api.Route{Domains: domains, Name: route.Name, Match: describeMatch(route.Match), Targets: []api.Target{}, Filters: describeFilters(route)}
+	if rule := route.Rule; rule != nil {
+		view.Kind, view.Route, view.Rule = rule.Kind, rule.Route, rule.Name
+	}
+	switch route.Action {
+	case mesh.Reject:
+		view.Answer = "404 no-route"
+	case mesh.Respond:
+		view.Answer = strings.TrimSpace(fmt.Sprint(route.Answer.Status, " ", http.StatusText(route.Answer.Status)))
+	case mesh.Forward:
+	}
+	total := 0.0
+	for _, target := range route.Targets {
+		total += float64(target.Weight)
+	}
+	for _, target := range route.Targets {
+		share := 1 / float64(len(route.Targets))
+		if total > 0 {
+			share = float64(target.Weight) / total
+		}
+		one := api.Target{Cluster: target.Cluster.Name, Service: target.Cluster.Service, Invalid: target.Cluster.Invalid, Share: share}
+		if target.Fallback != nil {
+			one.Fallback = target.Fallback.Name
+		}
+		view.Targets = append(view.Targets, one)
+	}
+	return view
+}
+
+// describeFilters names the headers that a route changes, but not their values, which may be credentials.
+func describeFilters(route *mesh.Route) (filters []string) {
+	var request, reply []mesh.HeaderChange
+	var hosts []string
+	for _, target := range route.Targets {
+		request, reply = append(request, target.Request...), append(reply, target.Reply...)
+		if target.Host != "" && !slices.Contains(hosts, target.Host) {
+			hosts = append(hosts, target.Host)
+		}
+	}
+	if route.Answer != nil {
+		reply = route.Answer.Reply
+	}
+	if len(request) > 0 {
+		filters = append(filters, "changes the request's "+headerNames(request))
+	}
+	if len(hosts) > 0 {
+		filters = append(filters, "rewrites the host to "+strings.Join(hosts, " or "))
+	}
+	if route.Path != nil {
+		filters = append(filters, "rewrites the path")
+	}
+	for _, mirror := range route.Mirrors {
+		filters = append(filters, fmt.Sprintf("mirrors %.3g%% of requests to %s", 100*mirror.Share, cmp.Or(mirror.Cluster.Service, mirror.Cluster.Name)))
+	}
+	if len(reply) > 0 {
+		filters = append(filters, "changes the reply's "+headerNames(reply))
+	}
+	return filters
+}
+
+func headerNames(changes []mesh.HeaderChange) string {
+	var names []string
+	for _, change := range changes {
+		names = append(names, change.Name)
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
 }
 
 func describeMatch(m mesh.Match) string {
@@ -39,7 +110,12 @@ func describeMatch(m mesh.Match) string {
 		parts = append(parts, "the path "+describeText(m.Path))
 	}
 	for _, field := range m.Headers {
-		parts = append(parts, describeField("header", field))
+		switch {
+		case field.Name != ":method" || field.Invert:
+			parts = append(parts, describeField("header", field))
+		case field.Value.Test != mesh.AnyText: // every request has a method
+			parts = append(parts, "the method "+describeText(field.Value))
+		}
 	}
 	for _, field := range m.Query {
 		parts = append(parts, describeField("query parameter", field))

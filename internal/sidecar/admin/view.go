@@ -65,7 +65,7 @@ func viewDestination(d report.Destination) api.Destination {
 		Clusters: make([]api.Cluster, len(d.Clusters)),
 	}
 	if d.Config != nil {
-		view.Kind, view.Protocol, view.Routes = kindNames[d.Config.Kind], protocolNames[d.Config.Protocol], viewRoutes(d.Config.Hosts)
+		view.Kind, view.Protocol, view.Routes = kindNames[d.Config.Kind], protocolNames[d.Config.Protocol], viewRoutes(d.Config)
 	}
 	for i, c := range d.Clusters {
 		view.Clusters[i] = viewCluster(c)
@@ -78,7 +78,7 @@ func viewDestination(d report.Destination) api.Destination {
 
 func viewCluster(c report.Cluster) api.Cluster {
 	view := api.Cluster{
-		Name: c.Config.Name, WindowSize: c.Balancer.WindowSize, Subsetting: subsettingNames[c.Balancer.Subsetting],
+		Name: c.Config.Name, Service: c.Config.Service, WindowSize: c.Balancer.WindowSize, Subsetting: subsettingNames[c.Balancer.Subsetting],
 		Panicking: c.Balancer.Panicking, Queued: c.Queued, Settings: viewSettings(c.Settings), HedgeDelaySeconds: c.HedgeDelay.Seconds(),
 		Backends: make([]api.Backend, len(c.Backends)),
 	}

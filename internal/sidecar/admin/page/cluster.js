@@ -2,6 +2,7 @@
 
 import { badge, html, number, svg, table } from "./dom.js";
 import { count, latency, none, percent, secondsBetween, span } from "./format.js";
+import { routes } from "./routes.js";
 
 const stateKinds = {
   "active": "good", "slow-start": "warn", "probation": "warn", "draining": "warn",
@@ -133,13 +134,16 @@ function pods(destination, now) {
 
 const backendTable = (rows) => html("div", { class: `scroll backends ${rows.length > longTable ? "bounded" : ""}` }, table(columns, html("tbody", {}, rows)));
 
+// otherName is that of a cluster which is not simply its destination's own.
+const otherName = (destination, cluster) => (cluster.service ? cluster.service !== destination.name && cluster.service : destination.clusters.length > 1 && cluster.name);
+
 export function clusters(destination, now, highlighted) {
   if (destination.kind === "pod") return pods(destination, now);
-  return destination.clusters.map((cluster) => {
+  return [routes(destination), destination.clusters.map((cluster) => {
     const rows = cluster.backends.toSorted(byTrouble);
     return html("section", { class: "card" },
       html("div", { class: "heading" },
-        html("h2", {}, destination.name, " ", destination.clusters.length > 1 && html("span", { class: "note" }, cluster.name),
+        html("h2", {}, destination.name, " ", otherName(destination, cluster) && html("span", { class: "note" }, otherName(destination, cluster)),
           cluster.panicking && badge("panic", "bad"), cluster.queued > 0 && badge(`${cluster.queued} queued`, "warn")),
         html("div", { class: "settings" }, settings(cluster))),
       rows.length === 0
@@ -147,5 +151,5 @@ export function clusters(destination, now, highlighted) {
         : html("div", { class: "cluster" },
           html("div", {}, circle(cluster, highlighted), legend(), cluster.windowReason && html("p", { class: "note reason" }, cluster.windowReason)),
           backendTable(rows.map((b) => row(b, now, highlighted)))));
-  });
+  })];
 }

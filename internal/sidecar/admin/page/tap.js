@@ -23,6 +23,11 @@ function attempt(a) {
   return `${a.hedge ? "hedged to " : ""}${a.pod || a.address || "the application"} (${result})`;
 }
 
+function routing({ route, rule, backend, mirrorOf }) {
+  const choice = mirrorOf ? `a copy of a call to ${mirrorOf}` : backend && `${route ? "backend" : "fallback"} ${backend}`;
+  return [route && `rule ${rule} of ${route}`, choice].filter(Boolean).join(", ");
+}
+
 function peer({ direction, destination, clientId, client, dialed, attempts = [] }) {
   if (direction === "inbound") return [`from ${accountOf(clientId) || client} `, html("span", { class: "note" }, `to ${dialed}`)];
   const backends = attempts.length > 1 ? attempts.map(attempt).join(", ") : attempts[0]?.pod || attempts[0]?.address || dialed;
@@ -34,7 +39,7 @@ const row = (r) =>
     html("td", { class: "name" }, html("code", {}, r.method ? `${r.method} ${r.path ?? ""}` : r.protocol),
       r.detail && html("p", { class: "note" }, r.detail),
       (r.headers ?? []).map((h) => html("p", { class: "note" }, `${h.name}: ${h.value}`))),
-    html("td", { class: "peer" }, peer(r)),
+    html("td", { class: "peer" }, peer(r), routing(r) && html("p", { class: "note" }, routing(r))),
     html("td", {}, outcome(r)),
     number(latency(r.seconds)),
     html("td", { class: "number note", title: r.time }, new Date(r.time).toLocaleTimeString("en-GB")));
