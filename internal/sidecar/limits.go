@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"math"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"strconv"
@@ -16,16 +15,6 @@ const environmentSource = "environment"
 
 // bufferPercent leaves the rest of GOMEMLIMIT to connections, configuration and the collector.
 const bufferPercent = 70
-
-// gcPercent halves the garbage that Go's default allows. The request path makes so little that
-// collecting twice as often costs less than the memory does in every pod.
-const gcPercent = 50
-
-func tuneCollector() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
-}
 
 // limits is what the process may use.
 type limits struct {

@@ -1,0 +1,71 @@
+package sidecar
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"time"
+)
+
+const (
+	// calmPercent halves the garbage that Go's default allows. The request path makes so little that
+	// collecting twice as often costs less than the memory does in every pod.
+	calmPercent = 50
+	// At many thousands of requests a second a small heap is collected several times a second, for a few percent of
+	// the sidecar's CPU. It may then hold busyGarbage, until collections have become rare again.
+	busyGarbage     = 6 << 20
+	busyPercent     = 200
+	busyCycle       = time.Second
+	calmCycle       = 15 * time.Second
+	liveHeapMeasure = "/gc/heap/live:bytes"
+)
+
+// collectorPace chooses GOGC after each collection.
+type collectorPace struct {
+	lastCycle time.Time
+	// quickCycles counts those in a row that came within busyCycle. Starting up makes a few.
+	quickCycles int
+	busy        bool
+	// percent is the value in force.
+	percent int
+}
+
+const quickCyclesWhenBusy = 4
+
+func (p *collectorPace) next(now time.Time, liveHeap uint64) (percent int) {
+	cycle := now.Sub(p.lastCycle)
+	p.lastCycle = now
+	if cycle < busyCycle {
+		p.quickCycles++
+	} else {
+		p.quickCycles = 0
+	}
+	p.busy = p.quickCycles >= quickCyclesWhenBusy || p.busy && cycle < calmCycle
+	if !p.busy {
+		return calmPercent
+	}
+	return min(max(int(100*busyGarbage/max(liveHeap, 1)), calmPercent), busyPercent)
+}
+
+var tuneCollector = sync.OnceFunc(func() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(calmPercent)
+		afterNextCollection(&collectorPace{percent: calmPercent})
+	}
+})
+
+func afterNextCollection(pace *collectorPace) {
+	// The object holds a pointer so that the runtime does not batch it with others, which could keep it alive.
+	runtime.AddCleanup(new(*byte), func(pace *collectorPace) {
+		live := []metrics.Sample{{Name: liveHeapMeasure}}
+		metrics.Read(live)
+		before := pace.percent
+		pace.percent = pace.next(time.Now(), live[0].Value.Uint64())
+		if pace.percent != before {
+			debug.SetGCPercent(pace.percent) // which stops the world
+		}
+		afterNextCollection(pace)
+	}, pace)
+}
