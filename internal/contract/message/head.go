@@ -129,17 +129,29 @@ type Terms struct {
 
 // HeadBuffer is memory for one head at a time, so that a request need not allocate its own.
 type HeadBuffer struct {
-	head   Head
-	fields [12]Field
+	head Head
+	// promised is the most fields that a head has had room for.
+	promised int
+	fields   [12]Field
 }
 
 // NewHead returns an empty head with room for the given number of fields, in place of the last one.
 func (b *HeadBuffer) NewHead(fields int) *Head {
-	b.head = Head{Fields: b.fields[:0]}
+	b.head, b.promised = Head{}, max(b.promised, fields)
+	b.head.Fields = b.fields[:0]
 	if fields > len(b.fields) {
 		b.head.Fields = make([]Field, 0, fields)
 	}
 	return &b.head
+}
+
+// Clear lets go of the head's strings. It does not touch the fields that were never used, which would cost cache misses.
+func (b *HeadBuffer) Clear() {
+	// Fields that were added beyond the promised ones all have names.
+	for i := 0; i < len(b.fields) && (i < b.promised || b.fields[i].Name != ""); i++ {
+		b.fields[i] = Field{}
+	}
+	b.head, b.promised = Head{}, 0
 }
 
 // Clone returns a copy that outlives the head's HeadBuffer.

@@ -48,7 +48,7 @@ func (x *Exchange) Finish(why failure.Failure) {
 		record.Attempts = append(record.Attempts, last)
 	}
 	x.client.Record(record)
-	x.factory.Loop.Defer((*recycled)(x))
+	x.factory.Loop.Recycle((*recycled)(x))
 }
 
 // progress is the furthest that the request may have got, over all its attempts.
@@ -114,8 +114,8 @@ func (x *Exchange) record(why failure.Failure) *report.Request {
 // recycled is a finished exchange. It goes to the free list once the calls that led to its end have returned.
 type recycled Exchange
 
-// RunDeferred implements loop.Task.
-func (x *recycled) RunDeferred() {
+// Recycle implements loop.Recyclable.
+func (x *recycled) Recycle() {
 	f := x.factory
 	*x = recycled{}
 	f.free.Put((*Exchange)(x))

@@ -3,7 +3,7 @@ package loop
 import "sync"
 
 // freeListLocal is enough objects for one turn of a busy loop.
-const freeListLocal = 64
+const freeListLocal = 256
 
 // FreeList recycles objects on one loop. The zero value is ready.
 // The package comment says when it is safe to put an object back.

@@ -7,10 +7,10 @@
 // # Recycling objects
 //
 // Streams, heads and exchanges are reused through a [FreeList]. One rule makes that safe: an object is
-// put back only by a task given to [Loop.Defer], never by the call that ends it. Deferred tasks run
+// put back only by a task given to [Loop.Recycle], never by the call that ends it. Those tasks run
 // when no handler is on the stack, so the callers that led to an object's end can still read it as they
-// return. Before it defers that task, the owner must remove every reference that outlives the call:
-// stop the object's timers, take it out of lists and maps, and close the streams that call it back.
+// return. Before it asks for that, the owner must remove every reference that outlives the call: stop the object's
+// timers, take it out of lists and maps, close the streams that call it back, and leave no deferred task that uses it.
 package loop
 
 import (
@@ -47,6 +47,12 @@ type Options struct {
 // Task is work that waits until the turn's output has been written.
 type Task interface{ RunDeferred() }
 
+// Recyclable is an object whose use has ended.
+type Recyclable interface {
+	// Recycle clears the object and puts it in its free list.
+	Recycle()
+}
+
 // pollable is what a descriptor's events go to.
 type pollable interface {
 	// notice records events, and service acts on them.
@@ -80,6 +86,7 @@ type Loop struct {
 	ready        []pollable
 	dirty        []*Socket
 	deferred     []Task
+	spent        []Recyclable
 	timers       timerHeap
 	stalls       evictionQueue
 	flows        flowSet
@@ -142,6 +149,18 @@ func (l *Loop) Sockets() int { return l.sockets }
 // Defer runs t after this turn's output has been written, when it is known what is congested.
 func (l *Loop) Defer(t Task) { l.deferred = append(l.deferred, t) }
 
+// Recycle recycles r as soon as the present handler has returned. The object is then still in the processor's
+// cache, which the turn's system calls would empty.
+func (l *Loop) Recycle(r Recyclable) { l.spent = append(l.spent, r) }
+
+func (l *Loop) recycleSpent() {
+	for i, r := range l.spent {
+		r.Recycle()
+		l.spent[i] = nil
+	}
+	l.spent = l.spent[:0]
+}
+
 // Stop makes Run return after this turn.
 func (l *Loop) Stop() { l.stopped = true }
 
@@ -185,6 +204,7 @@ func (l *Loop) turn() {
 	count := len(l.ready)
 	for i := range count {
 		l.serve(l.ready[i])
+		l.recycleSpent()
 		if l.dueForEviction() != nil {
 			count = i + 1 // evict first: the rest of this turn's reads could exceed the budget by tens of megabytes
 			break
@@ -218,6 +238,7 @@ func (l *Loop) settle() {
 		}
 		l.evict(victim)
 	}
+	l.recycleSpent()
 	l.reportKernelBytes()
 	l.watchPeak()
 }

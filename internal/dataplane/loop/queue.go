@@ -91,6 +91,10 @@ func (q *Queue) Append(pool *Pool, p []byte) {
 
 func (q *Queue) appendChunks(pool *Pool, p []byte, chunkSize int) {
 	q.size += len(p)
+	if tail := q.tail; tail != nil && len(p) <= cap(tail.data)-len(tail.data) {
+		tail.data = append(tail.data, p...)
+		return
+	}
 	for len(p) > 0 {
 		if q.tail == nil || len(q.tail.data) == cap(q.tail.data) {
 			q.grow(pool.get(chunkSize))
@@ -141,4 +145,8 @@ func (q *Queue) Discard(pool *Pool, n int) {
 }
 
 // Clear drops everything.
-func (q *Queue) Clear(pool *Pool) { q.Discard(pool, q.size) }
+func (q *Queue) Clear(pool *Pool) {
+	if q.head != nil {
+		q.Discard(pool, q.size)
+	}
+}

@@ -221,11 +221,11 @@ func (b *balanced) Done(*exchange.Exchange) {
 		b.cluster.release(b)
 	}
 	b.copies.originalEnded()
-	b.conn.server.loop.Defer(b)
+	b.conn.server.loop.Recycle(b)
 }
 
-// RunDeferred recycles the upstream, once the calls that led to Done have returned.
-func (b *balanced) RunDeferred() {
+// Recycle implements loop.Recyclable.
+func (b *balanced) Recycle() {
 	s := b.conn.server
 	*b = balanced{}
 	s.free.Put(b)

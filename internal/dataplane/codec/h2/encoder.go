@@ -43,10 +43,15 @@ type entry struct{ name, value string }
 // size is what an entry counts for in a table (RFC 7541 §4.1).
 func (e entry) size() int { return len(e.name) + len(e.value) + 32 }
 
+const staticEntries = 61
+
+// The indexes of the first static entry for each pseudo-field. Its other entries follow that one.
 const (
-	staticEntries = 61
-	// staticPseudoEntries come first in the static table.
-	staticPseudoEntries = 14
+	authorityIndex = 1
+	methodIndex    = 2
+	pathIndex      = 4
+	schemeIndex    = 6
+	statusIndex    = 8
 )
 
 // staticTable is read from x/net's decoder, which does not export it. staticNames has each name's first index.
@@ -118,10 +123,11 @@ func (e *encoder) beginBlock(out []byte) []byte {
 	return out
 }
 
-func (e *encoder) appendPseudoField(out []byte, name, value string) []byte {
-	for i := range staticPseudoEntries {
-		if known := &staticTable[i]; known.value == value && known.name == name {
-			return indexedField.appendNumber(out, i+1)
+func (e *encoder) appendPseudoField(out []byte, nameIndex int, value string) []byte {
+	name := staticTable[nameIndex-1].name
+	for index := nameIndex; staticTable[index-1].name == name; index++ {
+		if staticTable[index-1].value == value {
+			return indexedField.appendNumber(out, index)
 		}
 	}
 	return e.appendField(out, name, value)

@@ -66,6 +66,10 @@ func (c *Conn) receiveFragment(f *frame) *connError {
 		if err != nil {
 			return err
 		}
+		if f.flags&(flagEndHeaders|flagPriority) == flagEndHeaders { // as nearly all blocks are
+			c.headTimer.Stop()
+			return c.receiveBlock(f.stream, fragment, f.flags&flagEndStream != 0, nil)
+		}
 		b.stream, b.endStream, b.selfDependent = f.stream, f.flags&flagEndStream != 0, f.dependsOnItself()
 	} else if b.stream == 0 {
 		return protocolError("CONTINUATION without HEADERS")
@@ -122,10 +126,14 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool, frameErr error) *
 	}
 	if s != nil && s.receiving == awaitingHead {
 		head, err := c.dialect.DecodeReply(&s.headBuffer, block, s.request)
-		if fatal(err) == nil {
-			s.receiveReply(head, cmp.Or(frameErr, err), end)
+		if connErr := fatal(err); connErr != nil {
+			return connErr
 		}
-		return fatal(err)
+		if frameErr != nil {
+			err = frameErr
+		}
+		s.receiveReply(head, err, end)
+		return nil
 	}
 	// Also for a stream that has closed, so that the compression table stays in step.
 	fields, err := c.dialect.DecodeTrailers(block)

@@ -41,25 +41,25 @@ func Standard() Dialect {
 
 func (d *standard) LimitTable(size uint32) { d.encoder.lowerLimit(int(min(size, tableSize))) }
 
-func (d *standard) appendIfSet(out []byte, name, value string) []byte {
+func (d *standard) appendIfSet(out []byte, nameIndex int, value string) []byte {
 	if value == "" {
 		return out
 	}
-	return d.encoder.appendPseudoField(out, name, value)
+	return d.encoder.appendPseudoField(out, nameIndex, value)
 }
 
 func (d *standard) AppendHead(out []byte, head *message.Head) []byte {
 	out = d.encoder.beginBlock(out)
 	switch head.Status {
 	case 0:
-		out = d.encoder.appendPseudoField(out, ":method", head.Method)
-		out = d.appendIfSet(out, ":scheme", head.Scheme)
-		out = d.appendIfSet(out, ":path", head.Target)
-		out = d.appendIfSet(out, ":authority", head.Authority)
+		out = d.encoder.appendPseudoField(out, methodIndex, head.Method)
+		out = d.appendIfSet(out, schemeIndex, head.Scheme)
+		out = d.appendIfSet(out, pathIndex, head.Target)
+		out = d.appendIfSet(out, authorityIndex, head.Authority)
 	case 200:
-		out = d.encoder.appendPseudoField(out, ":status", "200")
+		out = d.encoder.appendPseudoField(out, statusIndex, "200")
 	default:
-		out = d.encoder.appendPseudoField(out, ":status", strconv.Itoa(head.Status))
+		out = d.encoder.appendPseudoField(out, statusIndex, strconv.Itoa(head.Status))
 	}
 	return d.AppendTrailers(out, head.Fields)
 }

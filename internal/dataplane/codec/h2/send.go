@@ -160,7 +160,7 @@ func (s *Stream) Close(why failure.Failure) {
 		} else {
 			s.request = s.request.Clone()
 		}
-		s.conn.loop.Defer((*dropHeadTask)(s))
+		s.conn.loop.Recycle((*dropHeadTask)(s))
 		return // sendPending calls Close again when the data has gone
 	case s.state() == stateClosed:
 		s.conn.countServedStream()

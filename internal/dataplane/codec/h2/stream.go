@@ -16,6 +16,13 @@ var (
 
 // Stream is one stream of a Conn.
 type Stream struct {
+	streamFields
+	// headBuffer holds the head that the peer sends.
+	headBuffer message.HeadBuffer
+}
+
+// streamFields is the part of a Stream that is zeroed whole for reuse.
+type streamFields struct {
 	conn *Conn
 	id   uint32
 	// handler is nil once the stream has failed or been closed.
@@ -55,17 +62,15 @@ type Stream struct {
 
 	// held is a failure that the handler is yet to hear of.
 	held *heldFailure
-
-	// headBuffer holds the head that the peer sends.
-	headBuffer message.HeadBuffer
 }
 
 // recycleTask returns a stream to the free list.
 type recycleTask Stream
 
-func (s *recycleTask) RunDeferred() {
+func (s *recycleTask) Recycle() {
 	freeList := s.conn.freeList
-	*s = recycleTask{}
+	s.streamFields = streamFields{}
+	s.headBuffer.Clear()
 	freeList.Put((*Stream)(s))
 }
 
@@ -73,17 +78,17 @@ func (s *recycleTask) RunDeferred() {
 // for credit for ever, and its head no longer counts against any limit.
 type dropHeadTask Stream
 
-func (s *dropHeadTask) RunDeferred() { s.headBuffer = message.HeadBuffer{} }
+func (s *dropHeadTask) Recycle() { s.headBuffer.Clear() }
 
 // recycle offers a released stream for reuse, unless a list of its connection or of the loop still holds it.
 func (s *Stream) recycle() {
 	switch {
 	case s.ownership == recycled:
 	case s.waiting || s.creditDeferred:
-		s.conn.loop.Defer((*dropHeadTask)(s))
+		s.conn.loop.Recycle((*dropHeadTask)(s))
 	default:
 		s.ownership = recycled
-		s.conn.loop.Defer((*recycleTask)(s))
+		s.conn.loop.Recycle((*recycleTask)(s))
 	}
 }
 

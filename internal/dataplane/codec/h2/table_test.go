@@ -15,7 +15,7 @@ func TestTheStreamTableAgreesWithAMap(t *testing.T) {
 		// The table fills well past its ring, and empties again.
 		if filling := step/2500%2 == 0; len(open) == 0 || random.IntN(4) > 0 == filling {
 			id += 2 * uint32(1+random.IntN(3))
-			s := &Stream{id: id}
+			s := &Stream{streamFields: streamFields{id: id}}
 			table.add(s)
 			want[id], open = s, append(open, s)
 		} else {

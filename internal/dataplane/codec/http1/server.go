@@ -19,9 +19,9 @@ type pooledHead struct {
 	freeList *loop.FreeList[pooledHead]
 }
 
-// RunDeferred returns the buffer to the free list.
-func (s *pooledHead) RunDeferred() {
-	s.HeadBuffer = message.HeadBuffer{}
+// Recycle implements loop.Recyclable.
+func (s *pooledHead) Recycle() {
+	s.Clear()
 	s.freeList.Put(s)
 }
 
@@ -283,7 +283,7 @@ func (c *ServerConn) send(p []byte, end bool, trailers []message.Field) {
 // Close implements message.Stream.
 func (c *ServerConn) Close(why failure.Failure) {
 	request := c.request
-	c.socket.Loop().Defer(c.headBuffer)
+	c.socket.Loop().Recycle(c.headBuffer)
 	c.request, c.headBuffer, c.handler, c.paused, c.holding = nil, nil, nil, false, false
 	switch {
 	case !c.reply.done && c.reply.tunnel:
