@@ -1,7 +1,9 @@
 package inspect
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"net/url"
 
 	"github.com/spf13/cobra"
@@ -14,27 +16,32 @@ func Explain() *cobra.Command {
 	var t target
 	var all bool
 	cmd := &cobra.Command{
-		Use:   "explain [NAMESPACE/]POD ADDRESS",
+		Use:   "explain TARGET ADDRESS",
 		Short: "Say what would happen to a call from a pod, and why",
 		Long: "Say what would happen to a call from a pod, and why. ADDRESS is IP:PORT, HOST:PORT or a URL;\n" +
 			"a host name is looked up inside the pod. No call is made.",
-		Example: "  outrigger explain shop/web-6d4b75cb6d-x2k9q payments:80\n  outrigger explain --admin localhost:15000 10.96.0.80:80",
+		Example: "  outrigger explain -n shop deploy/web payments:80\n  outrigger explain --admin localhost:15000 10.96.0.80:80",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			sidecar, args, err := t.connect(cmd.Context(), args)
+			sidecars, args, err := t.connect(cmd.Context(), args, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			defer sidecar.close()
-			answer, raw, err := get[api.Explanation](cmd.Context(), sidecar, "/explain", url.Values{"addr": args})
-			if err != nil {
-				return err
-			}
-			if t.output == jsonFormat {
-				return printJSON(cmd.OutOrStdout(), raw)
-			}
-			var s printer
-			s.explanation(answer, all)
-			return s.print(cmd.OutOrStdout())
+			defer sidecars.close()
+			return sidecars.printEach(cmd.Context(), cmd.OutOrStdout(), t.output.between(), func(ctx context.Context, sidecar *client, out io.Writer) error {
+				answer, raw, err := get[api.Explanation](ctx, sidecar, "/explain", url.Values{"addr": args})
+				if err != nil {
+					return err
+				}
+				if t.output == jsonFormat {
+					return printJSON(out, withPod(raw, sidecar.label))
+				}
+				var s printer
+				if sidecar.label != "" {
+					s.line("From " + sidecar.label + ":")
+				}
+				s.explanation(answer, all)
+				return s.print(out)
+			})
 		},
 	}
 	t.attach(cmd, 1, 1)

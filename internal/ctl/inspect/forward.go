@@ -1,9 +1,7 @@
 package inspect
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
@@ -22,25 +19,6 @@ import (
 
 // causeTimeout is how long the node has to say why a forwarded connection ended.
 const causeTimeout = time.Second
-
-// checkPod returns a clear error if the pod is missing, unmeshed or finished, where a port-forward would fail obscurely.
-func checkPod(ctx context.Context, cluster *kube.Client, namespace, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
-	defer cancel()
-	var pod corev1.Pod
-	switch err := cluster.Core.Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(&pod); {
-	case apierrors.IsNotFound(err):
-		return fmt.Errorf("there is no pod %s in namespace %s%s", name, namespace, podsOnly(namespace))
-	case err != nil:
-		return err
-	case !isMeshed(&pod):
-		return fmt.Errorf("pod %s/%s has no sidecar; `outrigger check` says why", namespace, name)
-	case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
-		return fmt.Errorf("pod %s/%s has finished", namespace, name)
-	}
-	// A pod whose sidecar is not ready stays Pending. kubectl will not forward to one, but the node does.
-	return nil
-}
 
 // forward connects to a pod's admin port through the API server, with no local port in between.
 func forward(cluster *kube.Client, namespace, name string) (net.Conn, error) {

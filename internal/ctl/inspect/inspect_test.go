@@ -12,10 +12,10 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 )
 
-func outrigger(t *testing.T, line string) (output string, status int) {
+func outrigger(t testing.TB, line string) (output string, status int) {
 	var text strings.Builder
 	root := &cobra.Command{Use: "outrigger"}
-	root.AddCommand(Status(), Explain(), Top(), Tap())
+	root.AddCommand(Status(), Explain(), Top(), Tap(), Map(), Dashboard())
 	root.SetOut(&text)
 	root.SetErr(&text)
 	status = cli.Run(t.Context(), root, strings.Fields(line), func(string) (string, bool) { return "", false })
@@ -42,7 +42,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	closed := httptest.NewServer(nil)
 	closed.Close()
 	for line, want := range map[string]string{
-		"status":                       "name a pod, or give --admin",
+		"status":                       "name a pod or a workload",
 		"status web" + other:           "not both",
 		"status a b":                   `"b" is one argument too many`,
 		"status -o yaml" + other:       "want table or json",
@@ -73,16 +73,10 @@ func TestAddressesAndPodsAreReadAsPeopleTypeThem(t *testing.T) {
 		{"", "web", "default/web"}, {"shop", "web", "shop/web"}, {"", "shop/web", "shop/web"}, {"shop", "pod/web", "shop/web"},
 		{"ops", "shop/web", "/"}, {"", "a/b/c", "/"}, {"", "cart:80", "/"},
 	} {
-		namespace, name, err := (&target{namespace: c.flag}).splitPod(c.text, "default")
-		if namespace+"/"+name != c.want || (err != nil) != (c.want == "/") {
-			t.Errorf("%+v: got %s/%s, %v", c, namespace, name, err)
+		r, err := parseReference(c.text, c.flag, "default")
+		if r.namespace+"/"+r.name != c.want || (err != nil) != (c.want == "/") {
+			t.Errorf("%+v: got %v, %v", c, r, err)
 		}
-	}
-}
-
-func TestAWorkloadInPlaceOfAPodIsExplained(t *testing.T) {
-	if _, _, err := (&target{namespace: "shop"}).splitPod("deploy/web", "default"); !strings.Contains(fmt.Sprint(err), "name one pod") {
-		t.Errorf("got %v", err)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/figure"
 )
 
 func describeShed(shed *api.Shed) string {
@@ -29,6 +30,6 @@ func (s *printer) hedges(status api.Status) {
 	s.gap()
 	s.row("HEDGED DESTINATION", "HEDGES", "OF REQUESTS", "WON")
 	for _, t := range hedged {
-		s.row(t.Destination, strconv.FormatUint(t.Hedges, 10), percent(float64(t.Hedges)/float64(t.Requests)), strconv.FormatUint(t.HedgesWon, 10))
+		s.row(t.Destination, strconv.FormatUint(t.Hedges, 10), figure.Percent(float64(t.Hedges)/float64(t.Requests)), strconv.FormatUint(t.HedgesWon, 10))
 	}
 }

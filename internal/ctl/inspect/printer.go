@@ -8,10 +8,11 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/outrigger-mesh/outrigger/internal/ctl/figure"
 	"github.com/outrigger-mesh/outrigger/internal/process/printable"
 )
 
-const none = "-"
+const none = figure.None
 
 func plain(text string) string { return printable.Text(text) }
 
@@ -65,35 +66,6 @@ func (s *printer) print(out io.Writer) error {
 func printJSON(out io.Writer, encoded []byte) error {
 	_, err := out.Write(printable.JSON(encoded))
 	return err
-}
-
-func short(x float64) string {
-	if x >= 10 {
-		return fmt.Sprintf("%.0f", x)
-	}
-	return fmt.Sprintf("%.1f", x)
-}
-
-func percent(share float64) string {
-	switch {
-	case share == 0:
-		return "0%"
-	case share < 0.001:
-		return "<0.1%"
-	}
-	return short(100*share) + "%"
-}
-
-func latency(seconds float64) string {
-	switch {
-	case seconds == 0:
-		return none
-	case seconds < 0.001:
-		return fmt.Sprintf("%.0fµs", seconds*1e6)
-	case seconds < 1:
-		return short(seconds*1e3) + "ms"
-	}
-	return short(seconds) + "s"
 }
 
 func formatAge(d time.Duration) string {

@@ -2,7 +2,9 @@ package inspect
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -18,34 +20,38 @@ const shownEvents = 8
 func Status() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
-		Use:     "status [NAMESPACE/]POD",
+		Use:     "status TARGET",
 		Short:   "Say how a pod's sidecar is doing, and what is wrong",
-		Example: "  outrigger status shop/web-6d4b75cb6d-x2k9q\n  outrigger status --admin localhost:15000 -o json",
+		Example: "  outrigger status -n shop deploy/web\n  outrigger status shop/web-6d4b75cb6d-x2k9q\n  outrigger status --admin localhost:15000 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			sidecar, _, err := t.connect(cmd.Context(), args)
+			sidecars, _, err := t.connect(cmd.Context(), args, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			defer sidecar.close()
-			status, raw, err := get[api.Status](cmd.Context(), sidecar, "/status", nil)
-			if err != nil {
-				return err
-			}
-			if t.output == jsonFormat {
-				return printJSON(cmd.OutOrStdout(), raw)
-			}
-			var s printer
-			s.overview(status)
-			s.findings(status.Findings)
-			s.traffic(status)
-			s.hedges(status)
-			s.refusals(status)
-			s.events(status)
-			return s.print(cmd.OutOrStdout())
+			defer sidecars.close()
+			return sidecars.printEach(cmd.Context(), cmd.OutOrStdout(), t.output.between(), t.printStatus)
 		},
 	}
 	t.attach(cmd, 0, 0)
 	return cmd
+}
+
+func (t *target) printStatus(ctx context.Context, sidecar *client, out io.Writer) error {
+	status, raw, err := get[api.Status](ctx, sidecar, "/status", nil)
+	if err != nil {
+		return err
+	}
+	if t.output == jsonFormat {
+		return printJSON(out, raw)
+	}
+	var s printer
+	s.overview(status)
+	s.findings(status.Findings)
+	s.traffic(status)
+	s.hedges(status)
+	s.refusals(status)
+	s.events(status)
+	return s.print(out)
 }
 
 func readiness(status api.Status) string {

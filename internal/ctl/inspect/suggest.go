@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 
@@ -48,15 +46,11 @@ It exits with status 1 if a sidecar did not answer, since that pod's callers are
 	}
 	t.addPlaceFlags(cmd)
 	cmd.Flags().Lookup("admin").Usage = "ask only the admin port at `HOST:PORT`, for rules to put on that pod"
-	cmd.Flags().Lookup("namespace").Usage = "the `NAMESPACE` (default: the kubeconfig's)"
 	return cmd
 }
 
 func (t *target) suggestForOne(ctx context.Context, out io.Writer) error {
-	sidecar, _, err := t.connect(ctx, nil)
-	if err != nil {
-		return err
-	}
+	sidecar := t.adminClient()
 	defer sidecar.close()
 	seen, err := askCallers(ctx, sidecar)
 	if err != nil {
@@ -69,7 +63,7 @@ func (t *target) suggestForOne(ctx context.Context, out io.Writer) error {
 
 func askCallers(ctx context.Context, sidecar *client) (api.Callers, error) {
 	seen, _, err := get[api.Callers](ctx, sidecar, "/callers", nil)
-	if odd, ok := errors.AsType[*statusError](err); ok && odd.status == http.StatusNotFound {
+	if isMissingRoute(err) {
 		err = fmt.Errorf("the sidecar of %s is too old to know its callers: restart the pod", sidecar.name)
 	} else if err == nil && seen.Since.IsZero() {
 		err = fmt.Errorf("the sidecar of %s has no configuration yet", sidecar.name)
@@ -96,7 +90,7 @@ func (t *target) suggestForNamespace(ctx context.Context, out io.Writer) error {
 	group.SetLimit(sidecarsAtOnce)
 	for i, pod := range pods {
 		group.Go(func() error {
-			sidecar := newClient("pod "+pod.Name, func(context.Context) (net.Conn, error) { return forward(cluster, namespace, pod.Name) })
+			sidecar := podClient(cluster, pod)
 			defer sidecar.close()
 			seen[i], failures[i] = askCallers(ctx, sidecar)
 			return nil

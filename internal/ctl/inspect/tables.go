@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/figure"
 	"github.com/outrigger-mesh/outrigger/lb"
 )
 
@@ -33,7 +34,7 @@ func trafficCells(t api.Traffic) []string {
 	if r.PerSecond == 0 {
 		return []string{none, none, none, none, none, total}
 	}
-	return []string{short(r.PerSecond), percent(r.FailedShare), latency(r.P50Seconds), latency(r.P99Seconds), latency(r.SidecarP99Seconds), total}
+	return []string{figure.Short(r.PerSecond), figure.Percent(r.FailedShare), figure.Latency(r.P50Seconds), figure.Latency(r.P99Seconds), figure.Latency(r.SidecarP99Seconds), total}
 }
 
 // traffic lists destinations and the pod's own ports, the busiest first.
@@ -118,6 +119,6 @@ func (s *printer) backend(b api.Backend, now time.Time) {
 	if b.Cost > 0 {
 		cost = fmt.Sprintf("%.2f", b.Cost)
 	}
-	s.row(cmp.Or(b.Pod, none), b.Address.String(), cmp.Or(b.Node, none), state, percent(b.Share), strconv.Itoa(b.InFlight), load, cost,
-		latency(b.LatencySeconds), strconv.FormatUint(b.Requests, 10), strconv.FormatUint(b.Failures, 10))
+	s.row(cmp.Or(b.Pod, none), b.Address.String(), cmp.Or(b.Node, none), state, figure.Percent(b.Share), strconv.Itoa(b.InFlight), load, cost,
+		figure.Latency(b.LatencySeconds), strconv.FormatUint(b.Requests, 10), strconv.FormatUint(b.Failures, 10))
 }

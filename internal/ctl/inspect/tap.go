@@ -1,11 +1,8 @@
 package inspect
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/url"
 	"strconv"
 	"strings"
@@ -15,14 +12,13 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
+	"github.com/outrigger-mesh/outrigger/internal/ctl/figure"
 )
-
-// maxRecordBytes is far above what a sidecar sends, even with every byte escaped.
-const maxRecordBytes = 1 << 20
 
 // Tap returns the tap command.
 func Tap() *cobra.Command {
-	var t target
+	// A tap of one pod among several would miss most requests, and nothing would show that.
+	t := target{allPods: true}
 	// Each of these flags is the parameter of /tap with the same name.
 	filters := pflag.NewFlagSet("filters", pflag.ContinueOnError)
 	filters.String("direction", "", "only `inbound` or outbound requests")
@@ -38,28 +34,25 @@ func Tap() *cobra.Command {
 	limit := filters.Int("limit", 0, "stop after `N` requests")
 
 	cmd := &cobra.Command{
-		Use:     "tap [NAMESPACE/]POD",
-		Short:   "Print a pod's requests as they finish",
-		Example: "  outrigger tap shop/web-6d4b75cb6d-x2k9q --errors\n  outrigger tap --admin localhost:15000 --path /api --slower-than 250ms -o json",
+		Use:     "tap TARGET",
+		Short:   "Print the requests of a pod, or of a workload's pods, as they finish",
+		Example: "  outrigger tap -n shop deploy/web --errors\n  outrigger tap --admin localhost:15000 --path /api --slower-than 250ms -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			sidecar, _, err := t.connect(cmd.Context(), args)
+			sidecars, _, err := t.connect(cmd.Context(), args, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
-			defer sidecar.close()
+			defer sidecars.close()
+			if len(sidecars) > maxTappedPods {
+				return fmt.Errorf("that is %d pods, and at most %d are tapped at once; narrow it with -l, or give --all-pods=false", len(sidecars), maxTappedPods)
+			}
 			query := url.Values{}
 			filters.VisitAll(func(flag *pflag.Flag) {
 				if flag.Changed {
 					query.Set(flag.Name, flag.Value.String())
 				}
 			})
-			stream, err := sidecar.open(cmd.Context(), "/tap", query)
-			if err != nil {
-				return err
-			}
-			defer stream.Close()
-			cmd.PrintErrln("Waiting for requests to finish. Ctrl-C stops.")
-			return unlessInterrupted(cmd.Context(), printRecords(cmd.OutOrStdout(), stream, t.output, *limit))
+			return unlessInterrupted(cmd.Context(), t.printTaps(cmd, sidecars, query, *limit))
 		},
 	}
 	t.attach(cmd, 0, 0)
@@ -68,30 +61,8 @@ func Tap() *cobra.Command {
 	return cmd
 }
 
-func printRecords(out io.Writer, stream io.Reader, output format, limit int) error {
-	lines := bufio.NewScanner(stream)
-	lines.Buffer(nil, maxRecordBytes)
-	for printed := 0; limit == 0 || printed < limit; printed++ {
-		var record api.Record
-		if !lines.Scan() || json.Unmarshal(lines.Bytes(), &record) != nil {
-			return fmt.Errorf("the tap ended; has the sidecar stopped? %s", plain(cmp.Or(lines.Err(), io.EOF).Error()))
-		}
-		var err error
-		if output == jsonFormat {
-			err = printJSON(out, []byte(lines.Text()+"\n"))
-		} else {
-			var s printer
-			s.record(record)
-			err = s.print(out)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *printer) record(r api.Record) {
+// record prints one. pod is empty unless several pods are tapped.
+func (s *printer) record(r api.Record, pod string) {
 	if r.Skipped > 0 {
 		s.line(fmt.Sprintf("(%d skipped to keep up; filters narrow the stream)", r.Skipped))
 	}
@@ -102,8 +73,9 @@ func (s *printer) record(r api.Record) {
 		peer = "to " + attemptTarget(r.Attempts[n-1])
 	}
 	call := strings.TrimSpace(r.Method + " " + r.Path)
-	s.line(fmt.Sprintf("%s  %-3s  %-3s  %6s  %s  %s  %s", r.Time.Local().Format("15:04:05.000"), direction,
-		cmp.Or(r.GRPCStatus, statusText(r.Status)), latency(r.Seconds), r.Destination, cmp.Or(call, r.Protocol), peer))
+	when := strings.TrimSpace(r.Time.Local().Format("15:04:05.000") + "  " + pod)
+	s.line(fmt.Sprintf("%s  %-3s  %-3s  %6s  %s  %s  %s", when, direction,
+		cmp.Or(r.GRPCStatus, statusText(r.Status)), figure.Latency(r.Seconds), r.Destination, cmp.Or(call, r.Protocol), peer))
 	if routing := routingText(r); routing != "" {
 		s.line("    " + routing)
 	}
@@ -117,11 +89,11 @@ func (s *printer) record(r api.Record) {
 		if a.Lost && a.Error == failure.ClientGone.String() {
 			result = "cancelled"
 		}
-		s.line(fmt.Sprintf("    %s to %s: %s after %s", attemptName(i, a), attemptTarget(a), result, latency(a.Seconds)))
+		s.line(fmt.Sprintf("    %s to %s: %s after %s", attemptName(i, a), attemptTarget(a), result, figure.Latency(a.Seconds)))
 	}
 	if n := len(r.Attempts); n > 0 && r.Attempts[n-1].Hedge {
 		last := r.Attempts[n-1]
-		s.line(fmt.Sprintf("    hedge to %s: %s after %s", attemptTarget(last), cmp.Or(last.Error, statusText(last.Status)), latency(last.Seconds)))
+		s.line(fmt.Sprintf("    hedge to %s: %s after %s", attemptTarget(last), cmp.Or(last.Error, statusText(last.Status)), figure.Latency(last.Seconds)))
 	}
 	if r.Error != "" {
 		s.line("    " + strings.TrimSpace(fmt.Sprintf("outrigger-error: %s (%s) %s", r.Error, r.Side, r.Detail)))

@@ -1,11 +1,13 @@
-// Package inspect holds the commands that ask a sidecar's admin port: status, explain, top, tap and suggest.
+// Package inspect holds the commands that ask a sidecar's admin port: status, explain, top, tap, suggest, map and dashboard.
 package inspect
 
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"strings"
@@ -13,9 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/api"
-	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/kube"
 )
 
@@ -41,39 +44,67 @@ func (f *format) Set(text string) error {
 	return nil
 }
 
-// target holds the flags that say which sidecar to ask and how to print its answer.
-type target struct {
-	admin                              string
-	namespace, kubeconfig, kubeContext string
-	output                             format
+func (f *format) attach(cmd *cobra.Command) {
+	*f = tableFormat
+	cmd.Flags().VarP(f, "output", "o", "table or json")
+	completeFlag(cmd, "output", string(tableFormat), string(jsonFormat))
 }
 
-// attach adds the flags to cmd. After the pod, cmd takes from least to most further arguments, which name a destination.
+// place holds the flags that say which cluster and namespace.
+type place struct{ namespace, kubeconfig, kubeContext string }
+
+func (p *place) attach(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&p.namespace, "namespace", "n", "", "the `NAMESPACE` (default: the kubeconfig's)")
+	flags.StringVar(&p.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: as kubectl)")
+	flags.StringVar(&p.kubeContext, "context", "", "kubeconfig context `NAME`")
+	_ = cmd.RegisterFlagCompletionFunc("namespace", p.completeNamespaces) // The flag exists.
+}
+
+// target holds the flags that say which sidecars to ask and how to print their answers.
+type target struct {
+	place
+	admin, selector string
+	allPods         bool
+	output          format
+}
+
+// targetHelp ends the help of each command that takes a target.
+const targetHelp = `
+
+TARGET is a pod, or deploy/NAME, sts/NAME, ds/NAME, rs/NAME, job/NAME or svc/NAME, with NAMESPACE/ before it if
+you like. -l SELECTOR takes its place, and covers every pod that matches.`
+
+// attach adds the flags to cmd. After the target, cmd takes from least to most further arguments, which name a destination.
 func (t *target) attach(cmd *cobra.Command, least, most int) {
-	t.output = tableFormat
 	t.addPlaceFlags(cmd)
-	cmd.Flags().VarP(&t.output, "output", "o", "table or json")
-	completeFlag(cmd, "output", string(tableFormat), string(jsonFormat))
+	t.output.attach(cmd)
+	cmd.Flags().StringVarP(&t.selector, "selector", "l", "", "ask every pod whose labels match `SELECTOR`, in place of TARGET")
+	cmd.Flags().BoolVar(&t.allPods, "all-pods", t.allPods, "ask every pod of a workload or Service, and not just one")
+	cmd.MarkFlagsMutuallyExclusive("admin", "selector")
+	cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + targetHelp
 
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch rest := len(args) - t.podArgs(); {
 		case rest < 0:
-			return errors.New("name a pod, or give --admin HOST:PORT")
+			return errors.New("name a pod or a workload, such as deploy/web, or give -l SELECTOR or --admin HOST:PORT")
 		case rest < least:
 			return errors.New("name the address to explain, such as payments:80 or 10.96.0.80:80")
 		case rest > most && t.admin != "":
 			return fmt.Errorf("give a pod or --admin, not both: %q is one argument too many", args[0])
+		case rest > most && t.selector != "":
+			return fmt.Errorf("give a pod or -l, not both: %q is one argument too many", args[0])
 		case rest > most:
 			return fmt.Errorf("%q is one argument too many", args[len(args)-1])
 		}
 		return nil
 	}
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		switch rest := len(args) - t.podArgs(); {
 		case rest < 0:
-			return t.meshedPods(ctx), cobra.ShellCompDirectiveNoFileComp
+			return t.completeTargets(ctx, typed), cobra.ShellCompDirectiveNoFileComp
 		case rest < most:
 			return t.destinations(ctx, args), cobra.ShellCompDirectiveNoFileComp
 		}
@@ -83,12 +114,8 @@ func (t *target) attach(cmd *cobra.Command, least, most int) {
 
 // addPlaceFlags adds the flags that say where sidecars are found.
 func (t *target) addPlaceFlags(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVar(&t.admin, "admin", "", "ask the admin port at `HOST:PORT` directly, in place of POD")
-	flags.StringVarP(&t.namespace, "namespace", "n", "", "the pod's `NAMESPACE` (default: the kubeconfig's)")
-	flags.StringVar(&t.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: as kubectl)")
-	flags.StringVar(&t.kubeContext, "context", "", "kubeconfig context `NAME`")
-	_ = cmd.RegisterFlagCompletionFunc("namespace", t.completeNamespaces) // The flag exists.
+	t.place.attach(cmd)
+	cmd.Flags().StringVar(&t.admin, "admin", "", "ask the admin port at `HOST:PORT` directly, in place of TARGET")
 }
 
 func completeFlag(cmd *cobra.Command, flag string, values ...string) {
@@ -96,30 +123,59 @@ func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 }
 
 func (t *target) podArgs() int {
-	if t.admin != "" {
+	if t.admin != "" || t.selector != "" {
 		return 0
 	}
 	return 1
 }
 
-// connect returns a client of the sidecar, which the caller must close, and the arguments after the pod.
-func (t *target) connect(ctx context.Context, args []string) (*client, []string, error) {
+// connect returns at least one client, which the caller must close, and the arguments after the target.
+// If it chooses one pod of several, it says so on notes.
+func (t *target) connect(ctx context.Context, args []string, notes io.Writer) (clients, []string, error) {
 	if t.admin != "" {
-		address := adminAddress(t.admin)
-		return newClient(address, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }), args, nil
+		return clients{t.adminClient()}, args, nil
 	}
 	cluster, err := kube.Connect(t.kubeconfig, t.kubeContext)
 	if err != nil {
 		return nil, nil, err
 	}
-	namespace, name, err := t.splitPod(args[0], cluster.Namespace)
+	pods, err := t.pods(ctx, cluster, args)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := checkPod(ctx, cluster, namespace, name); err != nil {
-		return nil, nil, err
+	if len(pods) > 1 && t.selector == "" && !t.allPods {
+		fmt.Fprintf(notes, "Found %d pods, using %s. --all-pods asks them all.\n", len(pods), pods[0].Name)
+		pods = pods[:1]
 	}
-	return newClient("pod "+namespace+"/"+name, func(context.Context) (net.Conn, error) { return forward(cluster, namespace, name) }), args[1:], nil
+	var sidecars clients
+	for _, pod := range pods {
+		sidecar := podClient(cluster, pod)
+		if len(pods) > 1 {
+			sidecar.label = pod.Namespace + "/" + pod.Name
+		}
+		sidecars = append(sidecars, sidecar)
+	}
+	return sidecars, args[t.podArgs():], nil
+}
+
+func (t *target) pods(ctx context.Context, cluster *kube.Client, args []string) ([]*corev1.Pod, error) {
+	if t.selector == "" {
+		return findPods(ctx, cluster, args[0], t.namespace)
+	}
+	if _, err := labels.Parse(t.selector); err != nil {
+		return nil, fmt.Errorf("-l %q: %w", t.selector, err)
+	}
+	namespace := cmp.Or(t.namespace, cluster.Namespace)
+	return selectPods(ctx, cluster, namespace, t.selector, fmt.Sprintf("the selector %s in namespace %s", t.selector, namespace))
+}
+
+func (t *target) adminClient() *client {
+	address := adminAddress(t.admin)
+	return newClient(address, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) })
+}
+
+func podClient(cluster *kube.Client, pod *corev1.Pod) *client {
+	return newClient("pod "+pod.Namespace+"/"+pod.Name, func(context.Context) (net.Conn, error) { return forward(cluster, pod.Namespace, pod.Name) })
 }
 
 // adminAddress also takes a URL, and a host or a port alone.
@@ -134,58 +190,38 @@ func adminAddress(text string) string {
 	return net.JoinHostPort(cmp.Or(host, "localhost"), cmp.Or(port, strconv.Itoa(api.Port)))
 }
 
-// splitPod reads NAME, NAMESPACE/NAME, and pod/NAME as kubectl prints it.
-func (t *target) splitPod(text, defaultNamespace string) (namespace, name string, err error) {
-	namespace, name, qualified := strings.Cut(text, "/")
-	switch {
-	case !qualified:
-		namespace, name = cmp.Or(t.namespace, defaultNamespace), text
-	case namespace == "pod" || namespace == "pods":
-		namespace = cmp.Or(t.namespace, defaultNamespace)
-	case t.namespace != "" && t.namespace != namespace:
-		return "", "", fmt.Errorf("%q names a pod outside --namespace %s%s", text, t.namespace, podsOnly(namespace))
-	}
-	if namespace == "" || name == "" || strings.ContainsAny(name, "/:") {
-		return "", "", fmt.Errorf("%q is not POD or NAMESPACE/POD", text)
-	}
-	return namespace, name, nil
-}
-
-// podsOnly returns a hint if what was read as a namespace is probably a kind, as in deploy/web.
-func podsOnly(namespace string) string {
-	switch strings.TrimSuffix(namespace, ".apps") {
-	case "deploy", "deployment", "sts", "statefulset", "ds", "daemonset", "job", "svc", "service":
-		return "; name one pod, not a workload or a Service"
-	}
-	return ""
-}
-
-func isMeshed(pod *corev1.Pod) bool {
-	return pod.Annotations[policy.StatusAnnotation] == policy.StatusInjected
-}
-
-func (t *target) meshedPods(ctx context.Context) (names []string) {
+// completeTargets offers the pods with a sidecar or, after KIND/, the objects of that kind.
+func (t *target) completeTargets(ctx context.Context, typed string) (names []string) {
 	cluster, err := kube.Connect(t.kubeconfig, t.kubeContext)
 	if err != nil {
 		return nil
 	}
-	var pods corev1.PodList
-	if cluster.Core.Get().Namespace(cmp.Or(t.namespace, cluster.Namespace)).Resource("pods").Do(ctx).Into(&pods) != nil {
+	k, prefix := podKind, ""
+	if before, _, qualified := strings.Cut(typed, "/"); qualified {
+		named, known := findKind(before)
+		if !known {
+			return nil
+		}
+		k, prefix = named, before+"/"
+	}
+	raw, err := k.get(cluster, cmp.Or(t.namespace, cluster.Namespace)).DoRaw(ctx)
+	var list metav1.PartialObjectMetadataList
+	if err != nil || json.Unmarshal(raw, &list) != nil {
 		return nil
 	}
-	for i := range pods.Items {
-		if isMeshed(&pods.Items[i]) {
-			names = append(names, pods.Items[i].Name)
+	for _, object := range list.Items {
+		if k != podKind || isMeshed(&corev1.Pod{ObjectMeta: object.ObjectMeta}) {
+			names = append(names, prefix+object.Name)
 		}
 	}
 	return names
 }
 
-func (t *target) completeNamespaces(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+func (p *place) completeNamespaces(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	var namespaces corev1.NamespaceList
-	if cluster, err := kube.Connect(t.kubeconfig, t.kubeContext); err == nil && cluster.Core.Get().Resource("namespaces").Do(ctx).Into(&namespaces) == nil {
+	if cluster, err := kube.Connect(p.kubeconfig, p.kubeContext); err == nil && cluster.Core.Get().Resource("namespaces").Do(ctx).Into(&namespaces) == nil {
 		for _, namespace := range namespaces.Items {
 			names = append(names, namespace.Name)
 		}
@@ -194,12 +230,12 @@ func (t *target) completeNamespaces(cmd *cobra.Command, _ []string, _ string) (n
 }
 
 func (t *target) destinations(ctx context.Context, args []string) (names []string) {
-	sidecar, _, err := t.connect(ctx, args)
+	sidecars, _, err := t.connect(ctx, args, io.Discard)
 	if err != nil {
 		return nil
 	}
-	defer sidecar.close()
-	status, _, err := get[api.Status](ctx, sidecar, "/status", nil)
+	defer sidecars.close()
+	status, _, err := get[api.Status](ctx, sidecars[0], "/status", nil)
 	if err != nil {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,7 @@ const (
 
 // frame is one refresh of top, and one line of its JSON.
 type frame struct {
+	Pod          string        `json:"pod,omitempty"`
 	Now          time.Time     `json:"now"`
 	Traffic      []api.Traffic `json:"traffic"`
 	Destinations []api.Summary `json:"destinations"`
@@ -43,11 +45,11 @@ type top struct {
 func Top() *cobra.Command {
 	var t top
 	cmd := &cobra.Command{
-		Use:   "top [NAMESPACE/]POD [ADDRESS]",
+		Use:   "top TARGET [ADDRESS]",
 		Short: "Watch a pod's rates, errors and latencies",
 		Long: "Watch a pod's rates, errors and latencies over the last ten seconds. With ADDRESS, also watch that\n" +
 			"destination's backends. On a terminal it refreshes until interrupted; otherwise it prints once.",
-		Example: "  outrigger top shop/web-6d4b75cb6d-x2k9q\n  outrigger top shop/web-6d4b75cb6d-x2k9q payments:80",
+		Example: "  outrigger top -n shop -l app=web\n  outrigger top shop/web-6d4b75cb6d-x2k9q payments:80",
 		RunE:    t.run,
 	}
 	t.attach(cmd, 0, 1)
@@ -62,16 +64,20 @@ func (t *top) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("--interval must be at least %v, and --count not negative", shortestInterval)
 	}
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
-	sidecar, args, err := t.connect(ctx, args)
+	sidecars, args, err := t.connect(ctx, args, cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
-	defer sidecar.close()
+	defer sidecars.close()
+	addresses := map[*client][]string{}
+	for _, sidecar := range sidecars {
+		addresses[sidecar] = slices.Clone(args)
+	}
 	if _, _, onTerminal := terminalSize(out); !onTerminal && !cmd.Flags().Changed("count") {
 		t.count = 1
 	}
 	for shown := 1; ; shown++ {
-		if err := t.refresh(ctx, sidecar, args, out); err != nil || shown == t.count {
+		if err := t.refresh(ctx, sidecars, addresses, out); err != nil || shown == t.count {
 			return unlessInterrupted(ctx, err)
 		}
 		select {
@@ -89,7 +95,33 @@ func unlessInterrupted(ctx context.Context, err error) error {
 	return err
 }
 
-func (t *top) refresh(ctx context.Context, sidecar *client, address []string, out io.Writer) error {
+// refresh prints one frame. It goes on without the pods that fail, as some do in a rollout, until none is left.
+func (t *top) refresh(ctx context.Context, sidecars clients, addresses map[*client][]string, out io.Writer) error {
+	var parts strings.Builder
+	failure := sidecars.printEach(ctx, &parts, t.output.between(), func(ctx context.Context, sidecar *client, part io.Writer) error {
+		return t.printOne(ctx, sidecar, addresses[sidecar], part)
+	})
+	text := parts.String()
+	if text == "" {
+		return failure
+	}
+	if t.output == tableFormat && t.count != 1 {
+		if failure != nil {
+			text = failure.Error() + "\n\n" + text
+		}
+		if width, height, onTerminal := terminalSize(out); onTerminal {
+			text = repaint(text, width, height)
+		} else {
+			text += "\n"
+		}
+	}
+	if _, err := io.WriteString(out, text); err != nil || t.count != 1 {
+		return err
+	}
+	return failure
+}
+
+func (t *top) printOne(ctx context.Context, sidecar *client, address []string, out io.Writer) error {
 	var chosen *api.Destination
 	if len(address) > 0 {
 		answer, _, err := get[api.Explanation](ctx, sidecar, "/explain", url.Values{"addr": address})
@@ -104,7 +136,7 @@ func (t *top) refresh(ctx context.Context, sidecar *client, address []string, ou
 		return err
 	}
 	if t.output == jsonFormat {
-		line, err := json.Marshal(frame{status.Now, status.Traffic, status.Destinations, chosen})
+		line, err := json.Marshal(frame{status.Pod.Name, status.Now, status.Traffic, status.Destinations, chosen})
 		if err != nil {
 			return err
 		}
@@ -121,14 +153,7 @@ func (t *top) refresh(ctx context.Context, sidecar *client, address []string, ou
 	if chosen != nil {
 		s.backends(*chosen, status.Now, t.all)
 	}
-	text := s.String()
-	if width, height, onTerminal := terminalSize(out); onTerminal && t.count != 1 {
-		text = repaint(text, width, height)
-	} else if t.count != 1 {
-		text += "\n"
-	}
-	_, err = io.WriteString(out, text)
-	return err
+	return s.print(out)
 }
 
 func terminalSize(out io.Writer) (width, height int, ok bool) {
