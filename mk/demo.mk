@@ -1,5 +1,5 @@
 .PHONY: demo
 
-demo: build ## Run real traffic without and with sidecars, and print what was measured
+demo: build ## Run real traffic without and with sidecars, and print what was measured (DASHBOARD=1 leaves a lab running and opens its dashboard)
 	@scripts/need apt:iptables=iptables
-	@bin/outrigger demo
+	@bin/outrigger demo $(if $(filter-out 0 false no,$(DASHBOARD)),--dashboard)

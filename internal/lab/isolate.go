@@ -44,13 +44,15 @@ func Rootless() bool { return os.Getenv(isolatedVariable) == asUser }
 // That is all the cleaning up there is. When the copy ends, or ctx does, or this
 // process is killed, the kernel ends everything that the copy started, and its
 // namespaces and files go with them. Nor has it any route to the outside.
-func RunIsolated(ctx context.Context, env ...string) (int, error) {
+func RunIsolated(ctx context.Context, env ...string) (int, error) { return runIsolated(ctx, nil, env) }
+
+func runIsolated(ctx context.Context, files []*os.File, env []string) (int, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
 	}
 	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, files
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET,
 		Pdeathsig:  unix.SIGKILL,
@@ -87,7 +89,12 @@ const Interrupted = cli.Exit(130)
 
 // RunIsolatedCommand is RunIsolated for a command, which ends as its copy did.
 func RunIsolatedCommand(ctx context.Context, env ...string) error {
-	status, err := RunIsolated(ctx, env...)
+	return RunIsolatedCommandWith(ctx, nil, env...)
+}
+
+// RunIsolatedCommandWith also gives the copy files, as descriptors 3 and up. A socket among them stays in this network namespace.
+func RunIsolatedCommandWith(ctx context.Context, files []*os.File, env ...string) error {
+	status, err := runIsolated(ctx, files, env)
 	switch {
 	case ctx.Err() != nil:
 		return Interrupted

@@ -23,7 +23,11 @@ func run(cmd *cobra.Command, o options) error {
 	if err != nil {
 		return err
 	}
-	return lab.RunIsolatedCommand(cmd.Context(), cli.EnvName("bin-dir")+"="+binDir)
+	env := cli.EnvName("bin-dir") + "=" + binDir
+	if o.dashboard {
+		return runWithListener(cmd.Context(), o.serving, env)
+	}
+	return lab.RunIsolatedCommand(cmd.Context(), env)
 }
 
 func runInside(cmd *cobra.Command, o options) error {
@@ -44,7 +48,11 @@ func runInside(cmd *cobra.Command, o options) error {
 	deadline := time.Now().Add(o.timeLimit)
 	ctx, cancel := context.WithDeadline(cmd.Context(), deadline)
 	defer cancel()
-	err = scenes.Run(ctx, binaries, cmd.OutOrStdout())
+	if o.dashboard {
+		err = serveDashboard(ctx, cmd, binaries)
+	} else {
+		err = scenes.Run(ctx, binaries, cmd.OutOrStdout())
+	}
 	if cmd.Context().Err() != nil {
 		return lab.Interrupted
 	}
