@@ -1,4 +1,4 @@
-.PHONY: docs admin-test-tools screenshots
+.PHONY: docs browser admin-test-tools screenshots
 
 docs: annotations-page ## Write the generated parts of the manual
 	go test ./internal/sidecar/telemetry ./internal/sidecar/admin -run TestTheManual -update
@@ -10,12 +10,16 @@ export PATH := $(PATH):$(UNPACKED)/usr/bin
 test-tools: admin-test-tools
 
 # Without these programs their tests skip, and say so.
-admin-test-tools:
+browser:
 	@[ -n "$$CHROMIUM" ] || scripts/need apt:chromium=chromium || [ "$$CI" != true ]
+
+e2e-cluster: browser
+
+admin-test-tools: browser
 	@command -v promtool >/dev/null || ( mkdir -p $(UNPACKED) && cd $(UNPACKED) && \
 		{ apt-get -qq download promtool 2>/dev/null || apt-get -qq download prometheus; } && dpkg-deb -x ./*.deb . && rm ./*.deb ) || \
 		[ "$$CI" != true ] || scripts/need apt:prometheus=promtool
 
-screenshots: admin-test-tools ## Write pictures of the admin page, with 3 and with 500 backends, to bin/screenshots
+screenshots: admin-test-tools ## Write pictures of the admin page, with 3 and with 500 backends, and of the dashboard to bin/screenshots
 	mkdir -p bin/screenshots
-	go test ./e2e/admin -count 1 -run TestThePageInABrowser -screenshots $(CURDIR)/bin/screenshots
+	go test ./e2e/admin -count 1 -run 'TestThePageInABrowser|TestTheMapAndTheDashboard' -screenshots $(CURDIR)/bin/screenshots

@@ -2,7 +2,7 @@
 
 RUN ?= .
 
-compat: ## Check today's code against the last release (RUN=pattern selects tests)
+compat: browser ## Check today's code against the last release (RUN=pattern selects tests)
 	@scripts/need apt:git=git apt:iptables=iptables conda:etcd=etcd conda:kubernetes-server=$(KUBERNETES)=kube-apiserver
 	go test -tags $(TAGS),compat -count=1 ./e2e/compat -run '$(RUN)' $(ARGS)
 

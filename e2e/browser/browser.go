@@ -170,7 +170,7 @@ func (b *Browser) AwaitCount(selector string, want int) {
 // Click waits for the selected element, and clicks it.
 func (b *Browser) Click(selector string) {
 	b.T.Helper()
-	b.Await(fmt.Sprintf("document.querySelector(%q).click()", selector), "undefined")
+	b.Await(fmt.Sprintf("void document.querySelector(%q).dispatchEvent(new MouseEvent('click', {bubbles: true, cancelable: true}))", selector), "undefined")
 }
 
 // Screenshot saves a picture of the page, if the flag -screenshots names a folder.

@@ -49,12 +49,15 @@ func serve(terminated context.Context, args []string) error {
 	work := flags.Duration("work", 0, "how long a request takes")
 	linger := flags.Duration("linger", 0, "after SIGTERM, go on for this long, calling -linger-address each second on a new connection")
 	lingerAddress := flags.String("linger-address", "", "the address for -linger")
+	next := flags.String("next", "", "call this address before answering over HTTP, and answer 502 if that fails")
+	brokenPod := flags.String("broken-pod", "", "answer 500 over HTTP in the pod with this name")
 	_ = flags.Parse(args)
 
 	app, err := newServer(*work)
 	if err != nil {
 		return err
 	}
+	app.next, app.failing = *next, *brokenPod == app.pod
 	// Nothing waits for the servers: dying with requests open is this program's purpose.
 	broken := make(chan error, 1)
 	app.start(broken)

@@ -34,6 +34,9 @@ type server struct {
 	pod    string
 	work   time.Duration
 	ledger *os.File
+	// next is an address that is called for each HTTP request, and failing makes each fail.
+	next    string
+	failing bool
 }
 
 func newServer(work time.Duration) (*server, error) {
@@ -103,6 +106,16 @@ func (s *server) answer(w http.ResponseWriter, r *http.Request) {
 	}
 	extra, _ := time.ParseDuration(r.URL.Query().Get("work"))
 	time.Sleep(extra)
+	if s.failing {
+		http.Error(w, "failing as asked", http.StatusInternalServerError)
+		return
+	}
+	if s.next != "" {
+		if err := callOnce(s.next); err != nil {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+			return
+		}
+	}
 	reply, err := s.process(r.Header.Get(requestIDField)+r.URL.Query().Get("id"), r.Header.Get(clientIDField), r.RemoteAddr)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
