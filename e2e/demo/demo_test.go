@@ -4,6 +4,7 @@ package demo
 import (
 	"bufio"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,6 +78,13 @@ func TestTheDemoShowsTheDifferenceWithoutRoot(t *testing.T) {
 	}
 	if shares := figures(t, output, `got +([\d.]+)%`, 2); shares[1] > shares[0]/2 {
 		t.Errorf("the slow backend's share without and with sidecars: %v", shares)
+	}
+	// The first is the canary's share of the pods, and the others its weights. The margins are over five standard deviations.
+	for i, share := range figures(t, output, `canary answered +([\d.]+)%`, 5) {
+		want, margin := []float64{20, 0, 10, 50, 100}[i], []float64{10, 0, 8, 12, 0}[i]
+		if math.Abs(share-want) > margin {
+			t.Errorf("the canary answered %v%% where it should have had about %v%%", share, want)
+		}
 	}
 	harness.Must(t, nothingLeft())
 }

@@ -55,7 +55,7 @@ func Run(ctx context.Context, binaries lab.Binaries, out io.Writer) error {
 			return err
 		}
 	}
-	for i, s := range []scene{pinnedScene, windowScene, slowScene} {
+	for i, s := range []scene{pinnedScene, windowScene, slowScene, canaryScene} {
 		fmt.Fprintf(out, "\n%d. %s\n   %s\n\n", i+1, s.heading, s.explanation)
 		for _, f := range fleets {
 			lines, err := s.measure(ctx, f)
