@@ -10,10 +10,10 @@ import (
 	"testing"
 )
 
-// readmeSteps returns the shell blocks under a heading of the README.
-func readmeSteps(t *testing.T, heading string) []string {
+// stepsIn returns the shell blocks under a heading of a page.
+func stepsIn(t *testing.T, file, heading string) []string {
 	t.Helper()
-	page, err := os.ReadFile("../../README.md")
+	page, err := os.ReadFile("../../" + file)
 	must(t, err)
 	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
@@ -24,17 +24,19 @@ func readmeSteps(t *testing.T, heading string) []string {
 	return steps
 }
 
+// shell runs a step as its reader would.
+func shell(step string) (string, error) {
+	return execute(nil, "env", "--chdir=../..", "REGISTRY="+*registry, "sh", "-ec", step)
+}
+
 func TestReadmesStepsMeshTheSample(t *testing.T) {
 	t.Parallel()
-	steps := readmeSteps(t, "Install it")
+	steps := stepsIn(t, "README.md", "Install it")
 	if len(steps) != 3 {
 		t.Fatalf("want three steps, to install, mesh and call: %q", steps)
 	}
 	ns := &namespace{t: t, name: "sample"}
 	t.Cleanup(ns.remove)
-	shell := func(step string) (string, error) {
-		return execute(nil, "env", "--chdir=../..", "REGISTRY="+*registry, "sh", "-ec", step)
-	}
 	_, err := shell(steps[1])
 	must(t, err)
 	answer := regexp.MustCompile(`(?m)^(web-\S+) answered ` + ns.identity() + `$`)
@@ -49,4 +51,38 @@ func TestReadmesStepsMeshTheSample(t *testing.T) {
 		}
 		return err
 	})
+}
+
+// releaseCanary needs the Gateway API's CRDs.
+func releaseCanary(t *testing.T) {
+	t.Parallel()
+	steps := stepsIn(t, "docs/canary.md", "With kubectl")
+	if len(steps) != 4 {
+		t.Fatalf("want four steps, to split, call, shift and finish: %q", steps)
+	}
+	split, call, shift, finish := steps[0], steps[1], steps[2], steps[3]
+	ns := &namespace{t: t, name: "sample"}
+	t.Cleanup(ns.remove)
+	answer := regexp.MustCompile(`(?m)^web-\S+ answered ` + ns.identity() + `$`)
+	for _, stage := range []struct {
+		step string
+		// The canary answers between least and most of twelve requests.
+		least, most int
+	}{
+		{stepsIn(t, "README.md", "Install it")[1], 0, 0},
+		{split, 1, 4},
+		{shift, 12, 12},
+		{finish, 0, 0},
+	} {
+		_, err := shell(stage.step)
+		must(t, err)
+		eventually(t, fmt.Sprintf("the canary to answer %d to %d of twelve requests", stage.least, stage.most), func() error {
+			output, err := shell(call)
+			canary := strings.Count(output, "web-canary-")
+			if err == nil && (len(answer.FindAllString(output, -1)) != 12 || canary < stage.least || canary > stage.most) {
+				return fmt.Errorf("got %s", output)
+			}
+			return err
+		})
+	}
 }
