@@ -43,3 +43,6 @@ lint: lint-tools ## Check formatting, and run go vet and golangci-lint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
 	go vet -tags $(TAGS),cluster,soak,compat ./...
 	golangci-lint run
+	go -C e2e/conformance vet -tags $(TAGS),cluster ./...
+	@# These linters analyse every dependency as well, which for the suite's takes minutes of CPU. go vet has just run.
+	cd e2e/conformance && golangci-lint run --disable govet,staticcheck
