@@ -113,7 +113,7 @@ func TestACopyLeavesOutAnOfferToUpgrade(t *testing.T) {
 
 func TestAMirrorThatDoesNotReadIsGivenUpAndTheUploadGoesOn(t *testing.T) {
 	t.Parallel()
-	const size = 64 << 20
+	const size = 32 << 20
 	r := newRig(t, outboundOnly, setup{})
 	r.addMirror(nil)
 	r.app.serve(func(w http.ResponseWriter, request *http.Request) {

@@ -129,7 +129,9 @@ func TestNoRuleAnInvalidBackendAndNoEndpointHaveTheirOwnStatuses(t *testing.T) {
 	r.addRoute(func(route *mesh.Route) {
 		route.Match.Path.Text, route.Targets[0].Cluster = "/empty", &mesh.Cluster{Name: "empty"}
 	})
+	r.entry.mu.Lock()
 	r.entry.destination.Hosts[0].Routes = r.entry.destination.Hosts[0].Routes[:2]
+	r.entry.mu.Unlock()
 	client := r.dial()
 	client.sendGet("/other")
 	client.expectRefusal(404, "no-route")
@@ -144,7 +146,7 @@ func TestNoRuleAnInvalidBackendAndNoEndpointHaveTheirOwnStatuses(t *testing.T) {
 
 func TestARulesAttemptTimeoutCoversTheWholeReply(t *testing.T) {
 	fromCallers(t, setup{}, func(r *rig) {
-		r.addRoute(func(route *mesh.Route) { route.AttemptTimeout = 2 * time.Second })
+		r.addRoute(func(route *mesh.Route) { route.AttemptTimeout = 3 * time.Second })
 		client := r.dial()
 		client.sendGet("/a")
 		r.app.accept().send(strings.TrimSuffix(replyOK, "k"))

@@ -61,8 +61,12 @@ func (c *Cluster) resolve(route *mesh.Route) (policy.Call, []policy.Setting) {
 }
 
 func (c *Cluster) update(config *mesh.Cluster, owner *mesh.Destination) {
+	// A destination may have many backends, and is sent anew whenever one of them changes.
+	unchanged := config == c.Config && config.Service != ""
 	c.Config, c.Owner = config, owner
-	c.rebuild()
+	if !unchanged {
+		c.rebuild()
+	}
 }
 
 // rebuild brings the policy, the endpoints and the balancer in line with the configuration.
