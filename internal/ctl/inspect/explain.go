@@ -15,20 +15,26 @@ import (
 func Explain() *cobra.Command {
 	var t target
 	var all bool
+	var method, path string
+	var headers []string
 	cmd := &cobra.Command{
 		Use:   "explain TARGET ADDRESS",
 		Short: "Say what would happen to a call from a pod, and why",
 		Long: "Say what would happen to a call from a pod, and why. ADDRESS is IP:PORT, HOST:PORT or a URL;\n" +
-			"a host name is looked up inside the pod. No call is made.",
-		Example: "  outrigger explain -n shop deploy/web payments:80\n  outrigger explain --admin localhost:15000 10.96.0.80:80",
+			"a host name is looked up inside the pod. If the Service has routes, the answer names the rule that the\n" +
+			"request matches. No call is made.",
+		Example: "  outrigger explain -n shop deploy/web payments:80\n" +
+			"  outrigger explain -n shop deploy/web payments:80 -X POST --path /refunds -H 'x-track: beta'\n" +
+			"  outrigger explain --admin localhost:15000 10.96.0.80:80",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			sidecars, args, err := t.connect(cmd.Context(), args, cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
 			defer sidecars.close()
+			query := url.Values{"addr": args, "method": {method}, "path": {path}, "header": headers}
 			return sidecars.printEach(cmd.Context(), cmd.OutOrStdout(), t.output.between(), func(ctx context.Context, sidecar *client, out io.Writer) error {
-				answer, raw, err := get[api.Explanation](ctx, sidecar, "/explain", url.Values{"addr": args})
+				answer, raw, err := get[api.Explanation](ctx, sidecar, "/explain", query)
 				if err != nil {
 					return err
 				}
@@ -46,6 +52,9 @@ func Explain() *cobra.Command {
 	}
 	t.attach(cmd, 1, 1)
 	cmd.Flags().BoolVar(&all, "all", false, "also list the backends outside the pod's window")
+	cmd.Flags().StringVarP(&method, "method", "X", "", "the request's `method`; the default is GET, or POST for gRPC")
+	cmd.Flags().StringVar(&path, "path", "", "the request's `path` and query; the default is that of ADDRESS, or /")
+	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "one of the request's headers, as `NAME:VALUE`; may be repeated")
 	return cmd
 }
 

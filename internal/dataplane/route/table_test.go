@@ -8,6 +8,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
+	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
 	"github.com/outrigger-mesh/outrigger/lb"
@@ -19,13 +20,14 @@ type rig struct {
 	table   *Table
 	now     time.Time
 	removed int
+	rebuilt int
 }
 
 func (*rig) Watch(netip.AddrPort)              {}
 func (*rig) Unwatch(netip.AddrPort)            {}
 func (*rig) Event(report.Event)                {}
 func (*rig) Forget(string)                     {}
-func (*rig) OnCluster(*Cluster)                {}
+func (r *rig) OnCluster(*Cluster)              { r.rebuilt++ }
 func (*rig) OnDestinationRemoved(*Destination) {}
 func (r *rig) OnClusterRemoved(*Cluster)       { r.removed++ }
 
@@ -84,5 +86,26 @@ func TestAnAddressThatAServiceHasLostBringsNoOldEndpointsBack(t *testing.T) {
 	r.table.ApplySelf()
 	if got := clusterOf(kept).Endpoints[0].ID; got != "new" {
 		t.Errorf("the endpoint is %q", got)
+	}
+}
+
+func TestEachBackendKeepsItsOwnAnnotationsAndIsRebuiltOnlyWhenItChanges(t *testing.T) {
+	r := newRig()
+	backend := func(name, window string) *mesh.Cluster {
+		return &mesh.Cluster{Name: name, Service: name, Annotations: policy.Annotations{policy.Prefix + "window": window}}
+	}
+	d := r.table.Watch(netip.MustParseAddrPort("10.96.0.1:80"))
+	split := func(a, b *mesh.Cluster) {
+		d.Update(&mesh.Destination{
+			Address: d.Address, Kind: mesh.Service, Name: "shop/web:80", Annotations: policy.Annotations{policy.Prefix + "timeout": "1s"},
+			Hosts: []mesh.VirtualHost{{Routes: []mesh.Route{{Forwarding: mesh.Forwarding{Targets: []mesh.Target{{Cluster: a, Weight: 1}, {Cluster: b, Weight: 1}}}}}}},
+		})
+	}
+	v1 := backend("v1", "3")
+	split(v1, backend("v2", "4"))
+	split(v1, backend("v2", "5"))
+	first, second := d.clusters["v1"].Call, d.clusters["v2"].Call
+	if first.Balancing.Window != 3 || second.Balancing.Window != 5 || first.Timeout != 0 || r.rebuilt != 3 {
+		t.Errorf("after %d rebuilds, the policies are %+v and %+v", r.rebuilt, first, second)
 	}
 }
