@@ -33,6 +33,8 @@ type rig struct {
 	// proxies are the processes whose CPU time is charged.
 	proxies []*lab.Process
 	app     *testapp.App
+	// collector takes the spans of a rig that traces.
+	collector *testapp.App
 	// questions is how often the backend was asked for its count of requests, which includes those questions.
 	questions int
 	// generator is the load generator, while one runs.
@@ -81,6 +83,9 @@ func (r *rig) sidecars() (pods []*lab.Pod) {
 func (r *rig) close() {
 	if r.app != nil {
 		r.app.Close()
+	}
+	if r.collector != nil {
+		r.collector.Close()
 	}
 }
 

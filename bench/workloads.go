@@ -121,6 +121,11 @@ var workloads = []workload{
 		contenders: []contender{withRules, withoutRules}, columns: perRequest, targets: []target{{cpuPerRequest, 1.05}},
 	},
 	{
+		name: "tracing", title: "Mutual TLS, HTTP/1.1, tracing 1% of requests against none",
+		protocol: http1, replySize: smallReply, load: steady(wrk(64)),
+		contenders: []contender{withTracing, withoutTracing}, columns: perRequest, targets: []target{{cpuPerRequest, 1.03}},
+	},
+	{
 		name: "scale", title: "One plaintext hop, HTTP/1.1, 10,000 backends against 10",
 		protocol: http1, replySize: smallReply, load: steady(wrk(64)),
 		contenders: []contender{tenThousandBackends, tenBackends}, columns: perRequest, targets: []target{{cpuPerRequest, 1.1}},

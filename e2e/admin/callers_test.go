@@ -81,7 +81,7 @@ func TestPodsThatAreCalledByAddressAreAllShown(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, harness.Options{}, 3)
 	callByAddress(s.web, s.backends)
-	operate(t, s.web).awaitOutput("status", " 2/3 ", "Calls to the address of shop/cart-2 (", "status 503")
+	operate(t, s.web).awaitOutput("status", " 2/3 ", "shop/cart-2 is called by its address, and fails: ", "status 503")
 }
 
 // callByAddress calls each of the backends, of which the last fails every call.

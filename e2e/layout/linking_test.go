@@ -36,7 +36,7 @@ func TestPackagesLinkOnlyWhatTheirJobNeeds(t *testing.T) {
 	envoy := []string{"github.com/envoyproxy", "github.com/cncf/xds"}
 	kubernetes := []string{"k8s.io", "sigs.k8s.io"}
 	for _, rule := range []linkRule{
-		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/controller", module + "internal/lab"}, kubernetes...)},
+		{"cmd/sidecar", "a sidecar's memory is paid in every pod", append([]string{module + "internal/controller", module + "internal/lab", "go.opentelemetry.io"}, kubernetes...)},
 		{"cmd/init", "it only runs iptables", slices.Concat(kubernetes, envoy, []string{"google.golang.org/grpc"})},
 		{"internal/dataplane", "it takes validated structs", slices.Concat(envoy, kubernetes, []string{module + "xdsclient"})},
 		{"lb", "it knows no protocol", slices.Concat(envoy, []string{"net/http", "google.golang.org", "golang.org/x/net", module + "internal/contract/message"})},

@@ -25,6 +25,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/route"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/tracing"
 )
 
 const (
@@ -143,6 +144,7 @@ func (p *Proxy) SetSelf(self *mesh.Self) {
 		maxAge := p.pod.Receiving.MaxConnectionAge
 		p.pod.SetSelf(p.loop.Now(), self)
 		p.loop.SetPeerTimeout(p.pod.Receiving.PartitionTimeout)
+		p.exchanges.Sampler = tracing.NewSampler(&p.pod.Receiving)
 		p.inbound.EndDenied()
 		if maxAge != p.pod.Receiving.MaxConnectionAge {
 			p.inbound.ApplyMaxAge()

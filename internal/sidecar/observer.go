@@ -7,6 +7,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/traces"
 )
 
 // Events beyond these are logged at the debug level only.
@@ -20,6 +21,7 @@ type observer struct {
 	edges      telemetry.Edges
 	taps       telemetry.Taps
 	accessLog  *telemetry.AccessLog
+	spans      *traces.Exporter
 	reportLoad func(*report.Request)
 	// logged keeps a peer that fails handshake after handshake from filling the log.
 	logged *rate.Limiter
@@ -31,6 +33,9 @@ func (o *observer) Request(r *report.Request) {
 	o.reportLoad(r)
 	o.taps.Request(r)
 	o.accessLog.Request(r)
+	if r.Trace != nil {
+		o.spans.Add(r)
+	}
 }
 
 func (o *observer) Event(e report.Event) {

@@ -85,7 +85,7 @@ func (s *sidecar) adminServer(scrape http.Handler) *http.Server {
 		Version: cli.Version(), Pod: s.config.pod, Started: s.started, Process: s.process,
 		Proxy: s.proxy, Callers: &s.observer.Callers, Journal: &s.observer.journal, Taps: &s.observer.taps, AccessLog: s.observer.accessLog,
 		Traffic: s.observer.Traffic, Edges: s.observer.edges.Recent,
-		Blockers: s.blockers, ControlPlane: s.controlPlane, Certs: s.certs,
+		Blockers: s.blockers, ControlPlane: s.controlPlane, Certs: s.certs, Traces: s.observer.spans.Status,
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return resolver.LookupNetIP(ctx, "ip", host)
 		},

@@ -28,6 +28,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/directory"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/traces"
 	"github.com/outrigger-mesh/outrigger/mtls"
 	"github.com/outrigger-mesh/outrigger/xdsclient"
 )
@@ -107,7 +108,7 @@ func (s *sidecar) assemble() error {
 	}
 	s.observer = &observer{
 		Recorder: telemetry.NewRecorder(), log: s.log, accessLog: telemetry.NewAccessLog(s.accessSink), reportLoad: s.discovery.Record,
-		logged: rate.NewLimiter(eventsLoggedPerSecond, eventsLoggedAtOnce),
+		logged: rate.NewLimiter(eventsLoggedPerSecond, eventsLoggedAtOnce), spans: traces.New(s.dialAsApplication, time.Now),
 	}
 	s.directory = s.newDirectory()
 
@@ -134,7 +135,7 @@ func (s *sidecar) assemble() error {
 	}
 	s.sink = &sink{
 		dataPath: withDirectory{s.proxy, s.directory}, now: time.Now, journal: &s.observer.journal, accessLog: s.observer.accessLog,
-		level: s.level, flagLevel: level, appliedLevel: level,
+		spans: s.observer.spans, level: s.level, flagLevel: level, appliedLevel: level,
 	}
 	if c.annotationsFile != "" {
 		return s.sink.readAnnotations(c.annotationsFile)
@@ -189,6 +190,7 @@ func (s *sidecar) serve(signalled context.Context) error {
 	scrape := telemetry.Handler(s.observer.Recorder, s.sample)
 	group.Go(func() error { return s.serveHTTP(ctx, s.adminServer(scrape), ports.admin...) })
 	group.Go(func() error { return s.serveHTTP(ctx, s.healthServer(scrape), ports.health) })
+	flushSpans := s.exportSpans(signalled)
 
 	select {
 	case <-ctx.Done():
@@ -196,6 +198,7 @@ func (s *sidecar) serve(signalled context.Context) error {
 		s.stopping.Store(true)
 		finishOpenCalls(ctx, s.proxy, s.config.shutdownTimeout, s.log)
 	}
+	flushSpans(ctx)
 	stop()
 	if err := group.Wait(); err != nil && err != context.Canceled {
 		return err

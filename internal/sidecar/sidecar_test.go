@@ -24,6 +24,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/traces"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -180,7 +181,7 @@ func (l *lastSelf) SetSelf(self *mesh.Self) { l.self = self }
 
 func TestAnnotationsFromAFileApplyAndSurviveABadEdit(t *testing.T) {
 	path := new(lastSelf)
-	s := &sink{dataPath: path, now: time.Now, journal: new(telemetry.Journal), level: zap.NewAtomicLevel(), accessLog: telemetry.NewAccessLog(nil)}
+	s := &sink{dataPath: path, now: time.Now, journal: new(telemetry.Journal), level: zap.NewAtomicLevel(), accessLog: telemetry.NewAccessLog(nil), spans: traces.New(nil, time.Now)}
 	file := filepath.Join(t.TempDir(), "annotations")
 	if err := s.readAnnotations(file); err == nil {
 		t.Error("a missing file is accepted")

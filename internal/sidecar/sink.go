@@ -16,9 +16,11 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/process/cli"
 	"github.com/outrigger-mesh/outrigger/internal/process/follow"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/admin"
 	"github.com/outrigger-mesh/outrigger/internal/sidecar/telemetry"
+	"github.com/outrigger-mesh/outrigger/internal/sidecar/traces"
 )
 
 // dataPath is what takes configuration.
@@ -36,6 +38,7 @@ type sink struct {
 	level     zap.AtomicLevel
 	flagLevel zapcore.Level
 	accessLog *telemetry.AccessLog
+	spans     *traces.Exporter
 
 	mu sync.Mutex
 	// appliedLevel keeps an unrelated update from undoing a level set through the admin port.
@@ -100,6 +103,9 @@ func (s *sink) publish() {
 	}
 	s.accessLog.ShowQuery(receiving.AccessLogQuery)
 	s.accessLog.SetEnabled(receiving.AccessLog)
+	s.spans.Configure(receiving.TraceEndpoint, traces.Source{
+		Version: cli.Version(), Pod: self.Pod, Workload: self.Caller.Workload, UID: self.UID, Node: self.Node,
+	})
 	_, calling := policy.ResolveCall(admin.Layers(&self)...)
 	s.noteChanges(append(settings, calling...))
 	s.dataPath.SetSelf(&self)

@@ -144,7 +144,7 @@ func certificates(described []mtls.Certificate) []api.Certificate {
 func (s *sidecar) sample(ctx context.Context) telemetry.Sample {
 	sample := telemetry.Sample{
 		Version: cli.Version(), Ready: len(s.blockers()) == 0, ControlPlane: s.controlPlane(), Certs: s.certs(),
-		DroppedLogLines: s.logSink.Dropped(), DroppedAccessLines: s.accessSink.Dropped(),
+		DroppedLogLines: s.logSink.Dropped(), DroppedAccessLines: s.accessSink.Dropped(), Traces: s.observer.spans.Status(),
 	}
 	if state, err := s.proxy.State(ctx); err == nil {
 		sample.State, sample.InvalidAnnotations = &state, admin.InvalidAnnotations(state)

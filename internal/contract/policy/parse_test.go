@@ -66,6 +66,10 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 		{"shed", "True", func(v *values) { v.Shed = true }},
 		{"access-log", "true", func(v *values) { v.AccessLog = true }},
 		{"access-log-query", " page, user[Name]\nsort,", func(v *values) { v.AccessLogQuery = []string{"page", "user[Name]", "sort"} }},
+		{"trace-endpoint", " HTTP://otel:4318/\n", func(v *values) { v.TraceEndpoint = "http://otel:4318/v1/traces" }},
+		{"trace-endpoint", "https://[fd00::1]/otlp/v1/traces", func(v *values) { v.TraceEndpoint = "https://[fd00::1]/otlp/v1/traces" }},
+		{"trace-sample", "0.5 %", func(v *values) { v.TraceShare = 0.005 }},
+		{"trace-sample", "25", func(v *values) { v.TraceShare = 0.25 }},
 		{"log-level", "Warning", func(v *values) { v.LogLevel = zapcore.WarnLevel }},
 		{"skip-inbound-ports", "9090\n9091\n", func(v *values) { v.SkipInboundPorts = Ports{{9090, 9090}, {9091, 9091}} }},
 		{"skip-outbound-ports", "1-65535", func(v *values) { v.SkipOutboundPorts = Ports{{1, 65535}} }},
@@ -100,6 +104,12 @@ func TestValuesAreReadAsPeopleTypeThem(t *testing.T) {
 
 func TestMistakesSayWhatToWrite(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
+		{"trace-endpoint", "otel:4318", "starts with http://"},
+		{"trace-endpoint", "http://otel:4317", "OTLP over gRPC"},
+		{"trace-endpoint", "http://otel:99999", "from 1 to 65535"},
+		{"trace-endpoint", "http://ann@otel", "no user"},
+		{"trace-sample", "0.01", `write "0.01%" or "1%"`},
+		{"trace-sample", "1", `write "1%" or "100%"`},
 		{"windw", "4", "did you mean outrigger.dev/window?"},
 		{"Window", "4", "did you mean outrigger.dev/window?"},
 		{"mlts", "strict", "did you mean outrigger.dev/mtls?"},

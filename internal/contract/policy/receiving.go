@@ -26,6 +26,9 @@ type Receiving struct {
 	// AccessLogQuery names the query parameters whose values the access log shows.
 	AccessLogQuery []string
 	LogLevel       zapcore.Level
+	// TraceEndpoint is the URL to which spans are posted, or empty. TraceShare of the requests with no context start a trace.
+	TraceEndpoint string
+	TraceShare    float64
 
 	// Allow is nil if the annotation is not set.
 	Allow      *Rules

@@ -264,6 +264,16 @@ var table = []Definition{
 		set:     field(func(v *values) *[]string { return &v.AccessLogQuery }, orOff("", ParseQueryNames)),
 	},
 	{
+		Name: "trace-endpoint", Group: ReceivingGroup, Default: "off", Values: "a URL, as in `http://otel-collector.monitoring:4318`, or `off`",
+		Meaning: "The base URL of the OTLP/HTTP receiver that gets the sidecar's [spans](traces.md), for calls to the pod and by it.",
+		set:     field(func(v *values) *string { return &v.TraceEndpoint }, orOff("", parseTraceEndpoint)),
+	},
+	{
+		Name: "trace-sample", Group: ReceivingGroup, Default: "0", Values: "a percentage, as in `1%`",
+		Meaning: "The share of requests with no trace context that start a trace. It needs `trace-endpoint`.",
+		set:     field(func(v *values) *float64 { return &v.TraceShare }, orOff("", parseTraceShare)),
+	},
+	{
 		Name: "log-level", Group: ReceivingGroup, Default: "info", Values: "`debug`, `info`, `warn`, `error`",
 		Meaning: "The least level that the sidecar logs.",
 		set: field(func(v *values) *zapcore.Level { return &v.LogLevel }, oneOf([]choice[zapcore.Level]{

@@ -103,6 +103,8 @@ type Request struct {
 	SidecarTime              time.Duration
 	RequestBytes, ReplyBytes int64
 	Attempts                 []Attempt
+	// Trace is nil unless the request was traced. Unlike the rest, it may be kept.
+	Trace *Trace
 }
 
 // Attempt is one try at one backend.

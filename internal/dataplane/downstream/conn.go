@@ -192,6 +192,7 @@ func (s *codecServer) Serve(stream message.Stream, head *message.Head, end bool)
 	if c.retiring && c.http2 != nil {
 		c.http2.Shutdown() // not sooner, so that a client with nowhere else to go gets one request through
 	}
+	x.Trace()
 	x.Start()
 	return x.Handler()
 }

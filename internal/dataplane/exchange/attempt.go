@@ -8,6 +8,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pool"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/tracing"
 )
 
 // attempt is one try at one backend.
@@ -18,6 +19,7 @@ type attempt struct {
 	// stream is nil until there is a connection.
 	stream message.BackendStream
 	start  time.Time
+	span   report.SpanID
 
 	open, failed, hedged bool
 }
@@ -79,7 +81,7 @@ func (x *Exchange) sendRequest(stream message.BackendStream) {
 	x.setAttemptTimeout(0)
 	x.resumeRequest()
 	stream.Pause(x.clientCongested)
-	x.writeRequest(stream)
+	x.writeRequest(x.attempt)
 }
 
 // setAttemptTimeout bounds the wait for a reply, of which the given part has passed.
@@ -91,7 +93,11 @@ func (x *Exchange) setAttemptTimeout(waited time.Duration) {
 	}
 }
 
-func (x *Exchange) writeRequest(stream message.BackendStream) {
+func (x *Exchange) writeRequest(a *attempt) {
+	if x.trace != nil {
+		tracing.SetParent(x.head.Fields, x.trace, a.spanID())
+	}
+	stream := a.stream
 	stream.SendHead(x.head, x.headOnly)
 	if !x.headOnly {
 		x.sendReplay(stream)
@@ -142,6 +148,9 @@ func (x *Exchange) closeAttempt(a *attempt, why failure.Failure, result Result) 
 	}
 	a.lease.Release()
 	result.Endpoint, result.Duration, result.Hedge = a.endpoint, x.factory.Loop.Now().Sub(a.start), a.hedged
+	if x.trace != nil {
+		x.endSpan(a, result)
+	}
 	if a.feedback != nil {
 		a.feedback.OnEnd(result)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/pod"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/tracing"
 )
 
 // Factory makes one loop's exchanges, and holds what they share.
@@ -20,6 +21,8 @@ type Factory struct {
 	Observer report.Observer
 	Memory   *pod.Memory
 	Random   *rand.Rand
+	// Sampler is nil unless the pod traces.
+	Sampler *tracing.Sampler
 
 	open int
 	free loop.FreeList[Exchange]
@@ -71,6 +74,8 @@ type Exchange struct {
 	// hedge is nil unless the plan has Hedging.
 	hedge   *hedge
 	history history
+	// trace is nil unless the request is traced.
+	trace *report.Trace
 
 	requestBytes, replyBytes int64
 	sidecarTime              time.Duration

@@ -98,7 +98,7 @@ func (x *Exchange) record(why failure.Failure) *report.Request {
 	record.RequestBytes, record.ReplyBytes = x.requestBytes, x.replyBytes
 	record.Attempts = append(record.Attempts, x.history.attempts...)
 	record.Duration = max(x.factory.Loop.Now().Sub(x.start), x.sidecarTime)
-	record.SidecarTime = x.sidecarTime
+	record.SidecarTime, record.Trace = x.sidecarTime, x.trace
 	if x.sidecarTime == 0 { // it never had a connection
 		record.SidecarTime = record.Duration
 	}

@@ -130,7 +130,7 @@ func (r *racer) OnStream(stream message.BackendStream) {
 	// The other attempt may still be waiting to send the head, with its own terms.
 	others := x.head.Terms
 	x.head.Terms = r.terms
-	x.writeRequest(stream)
+	x.writeRequest(&r.attempt)
 	x.head.Terms = others
 }
 

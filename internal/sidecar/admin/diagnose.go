@@ -192,8 +192,8 @@ func (d *diagnosis) destination(view api.Destination, config *mesh.Destination) 
 
 // pod finds what is wrong with a pod that is called by its address. It gets those calls whatever its state.
 func (d *diagnosis) pod(subject string, c api.Cluster) {
-	if failing := backendsWhere(c, inState(lb.StateEjected, lb.StateBackoff, lb.StateFailedCheck)); len(failing) > 0 {
-		d.add(api.Warning, api.BackendFailing, subject, fmt.Sprintf("Calls to the address of %s are failing.", d.nameBackends(failing)),
+	for _, b := range backendsWhere(c, inState(lb.StateEjected, lb.StateBackoff, lb.StateFailedCheck)) {
+		d.add(api.Warning, api.BackendFailing, subject, fmt.Sprintf("%s is called by its address, and fails: %s.", b.Name(), d.whyUnusable(b)),
 			"Read that pod's log. The application chose the address, so its calls cannot go to another pod.")
 	}
 	d.failedHandshake(subject, c)
@@ -237,11 +237,11 @@ func hasNoEndpoints(c api.Cluster) bool {
 func (d *diagnosis) nameBackends(backends []api.Backend) string {
 	var names []string
 	for _, b := range backends[:min(len(backends), namedBackends)] {
-		name := b.Name()
-		if notes := d.whyUnusable(b); len(notes) > 0 {
-			name += " (" + strings.Join(notes, "; ") + ")"
+		why := d.whyUnusable(b)
+		if b.EjectedUntil.After(d.now) {
+			why += "; back in " + wholeSeconds(b.EjectedUntil.Sub(d.now))
 		}
-		names = append(names, name)
+		names = append(names, fmt.Sprintf("%s (%s)", b.Name(), why))
 	}
 	if more := len(backends) - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("and %d more", more))
@@ -249,16 +249,14 @@ func (d *diagnosis) nameBackends(backends []api.Backend) string {
 	return strings.Join(names, ", ")
 }
 
-func (d *diagnosis) whyUnusable(b api.Backend) (notes []string) {
-	if b.State == string(lb.StateEjected) && b.Ejection != nil {
-		notes = append(notes, b.Ejection.Detail)
-	} else if f := b.LastFailure; f != nil {
-		notes = append(notes, fmt.Sprintf("%s %s: %s", f.Reason, d.ago(f.Time), f.Detail))
+func (d *diagnosis) whyUnusable(b api.Backend) string {
+	switch f := b.LastFailure; {
+	case b.State == string(lb.StateEjected) && b.Ejection != nil:
+		return b.Ejection.Detail
+	case f != nil:
+		return fmt.Sprintf("%s %s: %s", f.Reason, d.ago(f.Time), f.Detail)
 	}
-	if b.EjectedUntil.After(d.now) {
-		notes = append(notes, "back in "+wholeSeconds(b.EjectedUntil.Sub(d.now)))
-	}
-	return notes
+	return b.State
 }
 
 // traffic finds the calls that failed lately, and says whose fault that was.

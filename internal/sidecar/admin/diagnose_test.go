@@ -85,6 +85,9 @@ func TestEachFaultIsOneFindingThatNamesItsCause(t *testing.T) {
 		{api.BadAnnotation, "namespace: outrigger.dev/timeout", func(f *fixture) {
 			f.state.Self.NamespaceAnnotations = policy.Annotations{"outrigger.dev/timeout": "5"}
 		}},
+		{api.SpansDropped, "dropped 2s ago (7 so far): the answer was 404", func(f *fixture) {
+			f.traces = &api.Traces{Endpoint: "http://otel", Dropped: api.DroppedSpans{ExportFailed: 7}, LastDrop: now.Add(-2 * time.Second), LastError: "the answer was 404"}
+		}},
 		{api.NotReady, "redirects: none", func(f *fixture) { f.blockers = []string{"redirects: none"} }},
 		{api.Draining, "shutting down", func(f *fixture) { f.state.Activity.Draining = true }},
 		{api.DataPathStuck, "did not answer", func(f *fixture) { f.stateErr = context.DeadlineExceeded }},

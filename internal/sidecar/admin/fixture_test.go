@@ -37,6 +37,7 @@ type fixture struct {
 	stateErr     error
 	controlPlane api.ControlPlane
 	certs        api.Certs
+	traces       *api.Traces
 	blockers     []string
 	recorder     *telemetry.Recorder
 	journal      telemetry.Journal
@@ -89,6 +90,7 @@ func (f *fixture) handler() http.Handler {
 		Blockers:     func() []string { return f.blockers },
 		ControlPlane: func() api.ControlPlane { return f.controlPlane },
 		Certs:        func() api.Certs { return f.certs },
+		Traces:       func() *api.Traces { return f.traces },
 		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
 			if host == "cart" || host == "cart.shop" {
 				return []netip.Addr{cartAddress.Addr()}, nil

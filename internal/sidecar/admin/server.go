@@ -62,6 +62,7 @@ type Options struct {
 	Blockers     func() []string
 	ControlPlane func() api.ControlPlane
 	Certs        func() api.Certs
+	Traces       func() *api.Traces
 	// Resolve looks a host name up as the application would.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 	// Routes adds handlers by ServeMux pattern.
@@ -134,6 +135,7 @@ func (s *server) diagnose(state report.State, err error) api.Status {
 	d.unknownLabels(state.Self)
 	d.audited(status.Callers.Callers)
 	d.handshakes(status.Events)
+	d.traces(s.Traces())
 	status.Findings = d.sorted()
 	return status
 }

@@ -125,6 +125,10 @@ var (
 		"1 once the pod has begun to shut down.")
 	droppedLines = define("log_lines_dropped_total", counterKind, "log",
 		"Lines of the process log or the access log that were lost because nothing read them in time.")
+	exportedSpans = define("spans_exported_total", counterKind, "",
+		"Spans that the trace-endpoint has taken. Absent until the pod has one.")
+	droppedSpans = define("spans_dropped_total", counterKind, "reason",
+		"Spans that were lost: queue-full, export-failed, or rejected by the receiver.")
 	serviceInfo = define("service_info", gaugeKind, "member_of",
 		"1 for each Service that selects this pod, as namespace/name.")
 	buildInfo = define("build_info", gaugeKind, "version goversion",
@@ -140,5 +144,5 @@ var catalog = []*metric{
 	certificateExpiry, renewalFailing, renewals, rootExpiry,
 	configConnected, configAge, configUpdated, configUpdates, configStreams, configStalls,
 	configProblems, configHeld, invalidAnnotations,
-	ready, draining, droppedLines, serviceInfo, buildInfo,
+	ready, draining, droppedLines, exportedSpans, droppedSpans, serviceInfo, buildInfo,
 }

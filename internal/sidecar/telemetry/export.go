@@ -40,6 +40,8 @@ type Sample struct {
 	InvalidAnnotations int
 	// DroppedLogLines and DroppedAccessLines count what the two logs have lost.
 	DroppedLogLines, DroppedAccessLines uint64
+	// Traces is nil for a pod that has never traced.
+	Traces *api.Traces
 }
 
 // Handler serves the recorder's counts, and what sample returns, in Prometheus's formats.
@@ -83,6 +85,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out.process(sample)
 	out.controlPlane(sample.ControlPlane)
 	out.certs(sample.Certs)
+	out.traces(sample.Traces)
 	if sample.State != nil {
 		out.state(sample.State)
 	}
@@ -190,6 +193,16 @@ func (out output) certs(c api.Certs) {
 	if len(c.Roots) > 0 {
 		out.put(rootExpiry, timestamp(c.RootsExpire()))
 	}
+}
+
+func (out output) traces(t *api.Traces) {
+	if t == nil {
+		return
+	}
+	out.put(exportedSpans, float64(t.Exported))
+	out.put(droppedSpans, float64(t.Dropped.QueueFull), "queue-full")
+	out.put(droppedSpans, float64(t.Dropped.ExportFailed), "export-failed")
+	out.put(droppedSpans, float64(t.Dropped.Rejected), "rejected")
 }
 
 func (out output) state(s *report.State) {

@@ -236,7 +236,8 @@ func TestEveryMetricInTheCatalogIsServed(t *testing.T) {
 	byNodePort := service
 	byNodePort.Address = netip.MustParseAddrPort("10.0.0.1:30080")
 	scraped := scrape(t, m, Sample{
-		Certs: api.Certs{Source: "controller", Roots: []api.Certificate{{NotAfter: epoch}}},
+		Traces: &api.Traces{},
+		Certs:  api.Certs{Source: "controller", Roots: []api.Certificate{{NotAfter: epoch}}},
 		State: &report.State{
 			Self: &mesh.Self{Services: []string{"shop/web"}}, Destinations: []report.Destination{service, byNodePort},
 			ShedLimits: []report.ShedLimit{{Port: 8080, Limit: 40}},
