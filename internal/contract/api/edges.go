@@ -10,13 +10,19 @@ import (
 // WithState adds to edges what only the destinations' state shows: open calls, backends that are set aside, and
 // destinations that are down. Released sidecars have no /overview, so the command uses it too.
 func WithState(edges []Edge, destinations []Destination) []Edge {
-	type key struct{ destination, address string }
-	indexes := map[key]int{}
+	// A route may lead to another Service, under whose name the calls are counted. So a backend is found by its address.
+	keyOf := func(e Edge) string {
+		if e.Address.IsValid() {
+			return e.Address.String()
+		}
+		return e.Destination
+	}
+	indexes := map[string]int{}
 	for i, e := range edges {
-		indexes[key{e.Destination, e.Address.String()}] = i
+		indexes[keyOf(e)] = i
 	}
 	find := func(blank Edge) *Edge {
-		k := key{blank.Destination, blank.Address.String()}
+		k := keyOf(blank)
 		if _, found := indexes[k]; !found {
 			indexes[k] = len(edges)
 			edges = append(edges, blank)
@@ -35,7 +41,7 @@ func WithState(edges []Edge, destinations []Destination) []Edge {
 			}
 			counted[c.Name] = true
 			for _, b := range c.Backends {
-				setAside := slices.Contains([]lb.State{lb.StateEjected, lb.StateBackoff, lb.StateFailedCheck}, lb.State(b.State))
+				setAside := !c.Panicking && slices.Contains([]lb.State{lb.StateEjected, lb.StateBackoff, lb.StateFailedCheck}, lb.State(b.State))
 				if !setAside && b.InFlight == 0 {
 					continue
 				}

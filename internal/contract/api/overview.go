@@ -22,6 +22,7 @@ type Overview struct {
 // Edge is a pod's recent calls to one backend of one destination. A call counts for the last backend that it tried.
 // An Edge with no Address has the calls that tried none, and those to backends beyond the number that is remembered.
 type Edge struct {
+	// Destination is the Service that a route chose, or else what was dialled.
 	Destination string         `json:"destination"`
 	Address     netip.AddrPort `json:"address,omitzero"`
 	Pod         string         `json:"pod,omitempty"`

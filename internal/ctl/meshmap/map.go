@@ -67,7 +67,7 @@ const (
 type Edge struct {
 	From string `json:"from"`
 	To   string `json:"to"`
-	// Destinations is what the callers dialled. It is empty if only the receivers could be asked, who time no caller apart.
+	// Destinations is what the callers dialled, or their routes chose. It is empty if only the receivers could be asked, who time no caller apart.
 	Destinations []string `json:"destinations,omitempty"`
 	Figures
 	MTLS MTLS `json:"mtls,omitempty"`

@@ -71,7 +71,7 @@ func (c byCause) ranked() []api.Cause {
 
 const (
 	// serverError is an application's failure whose status the sidecar did not report.
-	serverError api.Cause = "server error"
+	serverError api.Cause = api.ServerError
 	// unknownCause is a sidecar's failure whose reason it did not report.
 	unknownCause api.Cause = "a sidecar's error"
 )

@@ -106,17 +106,20 @@ func (e *Edges) Request(r *report.Request) {
 	if r.Direction != report.Outbound {
 		return
 	}
-	end := r.Start.Add(r.Duration)
+	destination, end := r.Destination, r.Start.Add(r.Duration)
+	if r.Routing != nil && r.Routing.Backend != "" {
+		destination = r.Routing.Backend
+	}
 	var last *mesh.Endpoint
 	if n := len(r.Attempts); n > 0 {
 		last = r.Attempts[n-1].Endpoint
 		for i := range n - 1 {
 			if a := &r.Attempts[i]; a.Endpoint != nil && isBackendsFault(a) {
-				e.find(r.Destination, a.Endpoint, end).countRetry(a, end)
+				e.find(destination, a.Endpoint, end).countRetry(a, end)
 			}
 		}
 	}
-	e.find(r.Destination, last, end).countCall(r, end)
+	e.find(destination, last, end).countCall(r, end)
 }
 
 // isBackendsFault reports whether an attempt that was not the last says anything against its backend.

@@ -65,6 +65,16 @@ func TestACallCountsForItsLastBackendAndARetryForItsOwn(t *testing.T) {
 	}
 }
 
+func TestARoutedCallCountsForTheServiceThatItsRuleChose(t *testing.T) {
+	var edges Edges
+	r := cartCall(0, report.Attempt{Failure: failure.Failure{Reason: failure.NoEndpoints}})
+	r.Routing = &report.Routing{Backend: "shop/canary:80"}
+	edges.Request(r)
+	if got := edges.Recent(edgesStart)[0].Destination; got != "shop/canary:80" {
+		t.Error(got)
+	}
+}
+
 func TestAnEdgesLastFailureOutlastsItsCounts(t *testing.T) {
 	var edges Edges
 	edges.Request(cartCall(0, report.Attempt{Endpoint: numberedBackend(1), Status: 200}))
