@@ -1,4 +1,4 @@
-.PHONY: docs browser admin-test-tools screenshots
+.PHONY: docs bench-map browser admin-test-tools screenshots
 
 docs: annotations-page ## Write the generated parts of the manual
 	go test ./internal/sidecar/telemetry ./internal/sidecar/admin -run TestTheManual -update
@@ -23,3 +23,6 @@ admin-test-tools: browser
 screenshots: admin-test-tools ## Write pictures of the admin page, with 3 and with 500 backends, and of the dashboard to bin/screenshots
 	mkdir -p bin/screenshots
 	go test ./e2e/admin -count 1 -run 'TestThePageInABrowser|TestTheMapAndTheDashboard' -screenshots $(CURDIR)/bin/screenshots
+
+bench-map: ## Time outrigger map against stand-ins for 500 sidecars and an API server
+	go test ./internal/ctl/inspect -run '^$$' -bench MapOf500 -benchtime 5x

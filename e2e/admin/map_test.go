@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/outrigger-mesh/outrigger/e2e/browser"
 	"github.com/outrigger-mesh/outrigger/e2e/harness"
@@ -54,6 +55,10 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 	vault, _ := w.serve(1, harness.PodSpec{Name: "vault", Namespace: "locked", Annotations: harness.Annotations{"mtls": "strict"}})
 	w.keepCalling(harness.PodSpec{Name: "legacy", Namespace: "locked", Unmeshed: true}, vault)
 
+	search, searchPods := w.serve(2, harness.PodSpec{Name: "search", Namespace: "slow"})
+	searchPods[1].App.SetDelay(400 * time.Millisecond)
+	w.keepCalling(harness.PodSpec{Name: "web", Namespace: "slow", Annotations: harness.Annotations{"balancer": "round-robin"}}, search)
+
 	cluster := harness.KubeAPI(t, w.pods...)
 	program := harness.Binaries(t).Outrigger
 
@@ -61,6 +66,7 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 		for namespace, want := range map[string]string{
 			"shop":   `^Likely origin: pod shop/db-2 .* with HTTP 503\n(.*\n)*client +web +[\d.]+ +[\d.]+% +\S+s +\S+s +yes`,
 			"empty":  `^Likely origin: Service empty/mail:80 has no endpoints\n  It is called by empty/client`,
+			"slow":   `^Likely origin: pod slow/search-1 is slow: p50 \d`,
 			"locked": `^Likely origin: locked/vault refuses 100% of the calls from locked/legacy with mtls-required\n`,
 		} {
 			var output []byte
@@ -87,10 +93,10 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 
 	step("leads from the graph to a workload, a pod and its tap", func(*testing.T) {
 		b.Open(url)
-		b.AwaitText("#origins", "pod shop/db-2", "empty/mail:80 has no endpoints", "locked/vault refuses")
-		b.AwaitCount("#graph .node", 8)
-		b.AwaitCount("#graph .edge", 5)
-		b.AwaitCount("#graph .origin", 3)
+		b.AwaitText("#origins", "shop/db", "empty/mail:80 has no endpoints", "locked/vault refuses")
+		b.AwaitCount("#graph .node", 10)
+		b.AwaitCount("#graph .edge", 6)
+		b.AwaitCount("#graph .origin", 4)
 		b.AwaitCount("#graph .plaintext", 1)
 		b.Screenshot("dashboard-faults")
 		b.Click(`#graph [data-workload="shop/db"]`)

@@ -2,7 +2,7 @@
 
 import { callers } from "./callers.js";
 import { clusters, merge } from "./cluster.js";
-import { printable, show } from "./dom.js";
+import { html, printable, show } from "./dom.js";
 import * as place from "./place.js";
 import * as summary from "./summary.js";
 import * as tap from "./tap.js";
@@ -35,7 +35,8 @@ function draw() {
   show(part("facts"), summary.facts(status));
   show(part("findings"), summary.findings(status.findings));
   show(part("traffic"), summary.traffic(status, view.selected));
-  show(part("callers"), callers(status.callers));
+  // The dashboard shows this page for older sidecars too.
+  show(part("callers"), status.callers ? callers(status.callers) : html("p", { class: "empty" }, "This sidecar is too old to know its callers."));
   show(part("events"), summary.events(status));
   drawClusters();
 }
