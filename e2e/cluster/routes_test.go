@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -33,11 +34,20 @@ func TestARouteWorksOnceItsCRDIsInstalled(t *testing.T) {
 	})
 	caller := ns.ready("web")
 	ns.ready("canary")
-	eventually(t, "calls to follow the route", func() error {
-		if tally := ns.call(caller, gets("web."+ns.name+":80", 5)); tally.Pods["canary"] != 5 {
-			return fmt.Errorf("%v", tally)
-		}
-		return nil
-	})
+	awaitCallsTo := func(name string) {
+		eventually(t, "calls to reach "+name, func() error {
+			if tally := ns.call(caller, gets("web."+ns.name+":80", 5)); tally.Pods[name] != 5 {
+				return fmt.Errorf("%v", tally)
+			}
+			return nil
+		})
+	}
+	awaitCallsTo("canary")
+	for _, name := range []string{"web", "canary"} {
+		ns.kubectl("patch", "httproute/web", "--type=merge", `--patch={"spec": {"rules": [{"backendRefs": [{"name": "`+name+`", "port": 80}]}]}}`)
+		patched := time.Now()
+		awaitCallsTo(name)
+		t.Logf("five calls had reached %s %v after the patch", name, time.Since(patched).Round(time.Millisecond))
+	}
 	must(t, outriggerSays("check -n "+ns.name, "0 errors, 0 warnings"))
 }

@@ -35,6 +35,8 @@ import (
 // retry is quicker than client-go's half a minute: the model is stale for as long as it waits.
 var retry = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 4 * time.Second}
 
+const probeTimeout = 30 * time.Second
+
 // presence says whether a cluster can lack a resource.
 type presence uint8
 
@@ -189,7 +191,7 @@ func (s *Source) reflect(ctx context.Context, w watch) {
 
 // probe returns the error that listing the resource would give.
 func (w watch) probe(ctx context.Context) error {
-	return w.client.Get().Resource(w.resource).Param("limit", "1").Do(ctx).Error()
+	return w.client.Get().Resource(w.resource).Param("limit", "1").Timeout(probeTimeout).Do(ctx).Error()
 }
 
 // served asks until the API server says whether it has a resource.

@@ -13,7 +13,7 @@ func TestMistakesInRoutesAreFoundByLine(t *testing.T) {
 		t.Fatal(err)
 	}
 	good := string(text)
-	for _, in := range []string{good, "\uFEFF" + strings.ReplaceAll(good, "\n", "\r\n")} {
+	for _, in := range []string{good, strings.Replace(good, "weight: 90", "weight: 90.0", 1), "\uFEFF" + strings.ReplaceAll(good, "\n", "\r\n")} {
 		expect(t, []string{"-", "-n", "shop"}, in, 0, "4 objects checked: 0 errors, 0 warnings")
 	}
 	const http = "HTTPRoute default/web: "

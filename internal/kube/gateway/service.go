@@ -78,6 +78,10 @@ func (s *Service) CannotServe(port uint16) string {
 func (s *Service) listPorts() string {
 	var names []string
 	for _, port := range s.ports {
+		if len(names) == maxListed {
+			names = append(names, "and more")
+			break
+		}
 		name := strconv.Itoa(int(port.number))
 		if port.name != "" {
 			name += " (" + port.name + ")"

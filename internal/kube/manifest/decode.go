@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
 )
+
+// pointZero matches a whole number as generators write a computed one, such as 90.0. kubectl takes those too.
+var pointZero = regexp.MustCompile(`^(-?(?:0|[1-9][0-9]*))\.0*$`)
 
 // Decode fills the struct that into points to, by its JSON tags, as the Kubernetes types have them. Unknown
 // fields are ignored. Where a string is wanted any scalar is taken as it was typed, so `window: 4` needs no
@@ -64,7 +68,7 @@ func (o Object) decode(node *yaml.Node, into reflect.Value, field string) error 
 		}
 		into.SetBool(value)
 	case reflect.Int, reflect.Int32, reflect.Int64:
-		value, err := strconv.ParseInt(node.Value, 0, into.Type().Bits())
+		value, err := strconv.ParseInt(pointZero.ReplaceAllString(node.Value, "$1"), 0, into.Type().Bits())
 		if err != nil {
 			return o.mismatch(node, field, "a whole number")
 		}
