@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -37,7 +38,7 @@ func wrk(connections int, args ...string) generator {
 		// wrk counts in whole seconds, but it also reports when interrupted.
 		output, err := r.runGenerator(ctx, append([]string{
 			"wrk", "--threads", "1", "--connections", fmt.Sprint(connections), "--duration", fmt.Sprint(int(duration.Seconds()) + 2),
-			"--timeout", "30s", "http://" + r.address + "/",
+			"--timeout", "30s", "http://" + r.address + cmp.Or(r.workload.path, "/"),
 		}, args...), duration)
 		if err != nil {
 			return sample{}, err

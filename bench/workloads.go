@@ -20,6 +20,8 @@ type workload struct {
 	// replySize is the length of the body that the backend serves, except for gRPC.
 	replySize int
 	load      load
+	// path, if set, is what wrk requests in place of "/".
+	path string
 	// callers, if set, is how many source addresses the client's connections take in turn.
 	callers int
 	// piece, if set, cuts each turn into pieces of that length, which alternate too. A tail is made of the
@@ -124,6 +126,11 @@ var workloads = []workload{
 		name: "tracing", title: "Mutual TLS, HTTP/1.1, tracing 1% of requests against none",
 		protocol: http1, replySize: smallReply, load: steady(wrk(64)),
 		contenders: []contender{withTracing, withoutTracing}, columns: perRequest, targets: []target{{cpuPerRequest, 1.03}},
+	},
+	{
+		name: "routes", title: "One plaintext hop, HTTP/1.1, the last of 100 rules against no route",
+		protocol: http1, replySize: smallReply, load: steady(wrk(64)), path: routedPath,
+		contenders: []contender{withRoutes, withoutRoutes}, columns: perRequest, targets: []target{{cpuPerRequest, 1.1}},
 	},
 	{
 		name: "scale", title: "One plaintext hop, HTTP/1.1, 10,000 backends against 10",
