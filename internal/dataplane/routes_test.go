@@ -226,3 +226,25 @@ func TestARequestThatMayHaveBeenProcessedDoesNotGoToTheFallback(t *testing.T) {
 		client.expectRefusal(502, "backend-reset")
 	})
 }
+
+func TestAConnectionWithALoginStaysWithTheBackendOfItsRule(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, outboundOnly, setup{})
+	other, cluster := r.newService("shop/other:80")
+	r.addRoute(func(route *mesh.Route) { route.Targets[0].Cluster = cluster })
+	r.addRoute(func(route *mesh.Route) {
+		route.Match.Path.Text, route.Action, route.Targets = "/closed", mesh.Reject, nil
+	})
+	const login = " HTTP/1.1\r\nHost: web\r\nAuthorization: NTLM abc\r\n\r\n"
+	client := r.dial()
+	client.send("GET /closed" + login)
+	client.expectRefusal(404, "no-route")
+	client.send("GET /a" + login)
+	server := other.accept()
+	server.expect("GET /a" + login)
+	server.send(replyOK)
+	client.expect(replyOK)
+	client.send(getRoot)
+	server.expect(getRoot)
+	r.checkUnharmed()
+}

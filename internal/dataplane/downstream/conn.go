@@ -30,7 +30,7 @@ type Owner interface {
 	OnProxyHeader(header []byte) int
 	// OnBoundLogin hears of an HTTP/1 request with a login, such as NTLM, that holds for its connection.
 	// All later requests need the same backend connection. It may call ServeTCP.
-	OnBoundLogin()
+	OnBoundLogin(head *message.Head)
 	OnClose()
 
 	// NewUpstream returns the upstream for one exchange.
@@ -207,7 +207,7 @@ func (s *codecServer) Hijack(head *message.Head) bool {
 	if !hasBoundLogin(head) {
 		return false
 	}
-	s.owner.OnBoundLogin()
+	s.owner.OnBoundLogin(head)
 	return s.http1 == nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/access"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/detect"
@@ -89,7 +90,7 @@ func (c *conn) OnDetected(verdict detect.Verdict, expects downstream.Expectation
 }
 
 // OnBoundLogin keeps parsing the requests, and gives them a connection to the application that nobody else uses.
-func (c *conn) OnBoundLogin() {
+func (c *conn) OnBoundLogin(*message.Head) {
 	if c.private == nil {
 		c.private = c.server.pools.NewPrivate(c.applicationKey())
 	}

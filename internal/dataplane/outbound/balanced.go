@@ -42,7 +42,7 @@ type balanced struct {
 // Begin implements exchange.Upstream.
 func (b *balanced) Begin(x *exchange.Exchange) {
 	s, head := b.conn.server, x.Head()
-	target := b.conn.destination.Route(head)
+	target := b.conn.route(head)
 	if target == nil || target.Cluster == nil {
 		b.answer(x, target)
 		return

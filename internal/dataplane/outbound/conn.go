@@ -6,6 +6,7 @@ import (
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/mesh"
+	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/detect"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/downstream"
@@ -30,6 +31,8 @@ type conn struct {
 	wasPassedThrough bool
 	// ownPool holds the backend connection of an HTTP/1 connection that is passed through.
 	ownPool *pool.Pool
+	// bound is set once a login has turned the connection into one byte stream, if a rule chose its backend.
+	bound *route.Target
 	// refusal, if set, is the answer to every request.
 	refusal failure.Reason
 	// used is set once the connection has had an exchange.
@@ -107,8 +110,26 @@ func (c *conn) OnProxyHeader([]byte) int {
 	return 0
 }
 
-// OnBoundLogin carries the rest of the connection as TCP, which keeps it on one backend connection.
-func (c *conn) OnBoundLogin() { c.ServeTCP() }
+// OnBoundLogin carries the rest of the connection as TCP, which keeps it on one backend connection. Under rules,
+// the request with the login chooses the backend. If it has none, it is answered as any other request would be.
+func (c *conn) OnBoundLogin(head *message.Head) {
+	if c.destination.HasRules && c.passthrough == "" && c.refusal == failure.None {
+		target := c.destination.Route(head)
+		if target == nil || target.Cluster == nil {
+			return
+		}
+		c.bound = target
+	}
+	c.ServeTCP()
+}
+
+// route returns the target for one of the connection's requests, or nil if no route takes it.
+func (c *conn) route(head *message.Head) *route.Target {
+	if c.bound != nil {
+		return c.bound
+	}
+	return c.destination.Route(head)
+}
 
 func (c *conn) OnClose() {
 	if !c.used && c.refusal == failure.None {
