@@ -17,7 +17,7 @@ const (
 	queueLength = 1024
 	// A batch is sent when it has batchLength requests, or batchWait after its first.
 	batchLength = 256
-	batchWait   = time.Second
+	batchWait   = 2 * time.Second
 	// A batch is sent at most maxTries times. The pause between them starts at firstPause, and doubles.
 	maxTries   = 3
 	firstPause = time.Second
@@ -28,6 +28,8 @@ type Exporter struct {
 	sender *sender
 	now    func() time.Time
 	queue  chan *request
+	// filled has a value if the queue has come to hold a whole batch.
+	filled chan struct{}
 	// batch belongs to Run, and then to Flush.
 	batch []*request
 
@@ -38,7 +40,7 @@ type Exporter struct {
 
 // New returns an exporter that has no endpoint yet.
 func New(dial Dial, now func() time.Time) *Exporter {
-	return &Exporter{sender: &sender{dial: dial}, now: now, queue: make(chan *request, queueLength)}
+	return &Exporter{sender: &sender{dial: dial}, now: now, queue: make(chan *request, queueLength), filled: make(chan struct{}, 1)}
 }
 
 // Configure sets the URL to which spans are posted, or "" for none.
@@ -66,6 +68,7 @@ func (e *Exporter) Add(r *report.Request) {
 	if len(e.queue) < cap(e.queue) { // which saves the copy
 		select {
 		case e.queue <- newRequest(r):
+			e.signalIfFilled()
 			return
 		default:
 		}
@@ -74,6 +77,15 @@ func (e *Exporter) Add(r *report.Request) {
 	defer e.mu.Unlock()
 	e.status.Dropped.QueueFull += spanCount(r.Trace)
 	e.status.LastDrop = r.Start.Add(r.Duration)
+}
+
+func (e *Exporter) signalIfFilled() {
+	if len(e.queue) >= batchLength {
+		select {
+		case e.filled <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Run exports until ctx ends. What has not been sent by then is left for Flush.
@@ -95,27 +107,35 @@ func (e *Exporter) Run(ctx context.Context) {
 func (e *Exporter) Flush(ctx context.Context) {
 	defer e.sender.close()
 	for len(e.batch)+len(e.queue) > 0 {
-		for len(e.batch) < batchLength && len(e.queue) > 0 {
-			e.batch = append(e.batch, <-e.queue)
-		}
+		e.topUp()
 		if err := e.send(ctx); err != nil {
 			e.dropBatch()
 		}
 	}
 }
 
-// gather fills the batch. While it has part of one it looks at the queue only now and then, since being woken
-// for each request would cost more than encoding it.
+// gather fills the batch. It is woken for the first request and for the last, since being woken for each would
+// cost more than encoding it.
 func (e *Exporter) gather(ctx context.Context) {
-	const looks = 20
 	select {
 	case r := <-e.queue:
 		e.batch = append(e.batch, r)
 	case <-ctx.Done():
 	}
-	for look := 0; look < looks && len(e.queue) < batchLength-1 && ctx.Err() == nil; look++ {
-		sleep(ctx, batchWait/looks)
+	timeout := time.After(batchWait)
+	for waiting := true; waiting && len(e.queue) < batchLength; {
+		select {
+		case <-e.filled: // It may be left from an earlier batch.
+		case <-timeout:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		}
 	}
+	e.topUp()
+}
+
+func (e *Exporter) topUp() {
 	for len(e.batch) < batchLength && len(e.queue) > 0 {
 		e.batch = append(e.batch, <-e.queue)
 	}

@@ -226,6 +226,20 @@ func TestAHungReceiverHoldsUpNeitherRequestsNorTheExit(t *testing.T) {
 	})
 }
 
+func TestAFullBatchIsSentAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, stop := export(t, func(http.ResponseWriter, *http.Request) {})
+		defer stop()
+		for range batchLength + 1 {
+			e.Add(traced())
+			synctest.Wait()
+		}
+		if got := e.Status(); got.Exported != 2*batchLength {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
 func TestTheLastSpansAreSentAtTheExit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e, stop := export(t, func(http.ResponseWriter, *http.Request) {})
