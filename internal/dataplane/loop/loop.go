@@ -211,7 +211,7 @@ func (l *Loop) turn() {
 		}
 	}
 	l.ready = dropFirst(l.ready, count)
-	for t := l.timers.due(l.now); t != nil; t = l.timers.due(l.now) {
+	for t := l.takeDueTimer(); t != nil; t = l.takeDueTimer() {
 		l.guard(t.fire)
 	}
 }

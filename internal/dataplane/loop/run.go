@@ -58,7 +58,7 @@ func (l *Loop) turnUntilIdle() {
 		}
 	}
 	// An early deadline costs one empty turn, which is cheaper than moving it for every request.
-	if next := l.timers.next(); !next.IsZero() && (l.deadline.IsZero() || next.Before(l.deadline)) {
+	if next := l.nextTimer(); !next.IsZero() && (l.deadline.IsZero() || next.Before(l.deadline)) {
 		l.setDeadline(next)
 	}
 }
