@@ -87,7 +87,11 @@ func (l *local) parseInProcess() (*loop.Socket, failure.Failure) {
 }
 
 // Done implements exchange.Upstream.
-func (l *local) Done(x *exchange.Exchange) { delete(l.parsing, x) }
+func (l *local) Done(x *exchange.Exchange) {
+	if x.Head().Version == message.Opaque {
+		delete(l.parsing, x)
+	}
+}
 
 // speculative is local for a caller that has not spoken yet, and may turn out to be a sidecar.
 type speculative struct{ *local }

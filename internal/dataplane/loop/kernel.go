@@ -48,12 +48,14 @@ func (l *Loop) BufferedBytes() int64 { return l.Buffers.used + l.kernel.measured
 
 func (s *Socket) noteRead(n int) {
 	switch {
+	case s.phase != lingering && !s.measured:
 	case s.phase != lingering:
 		s.loop.Unstalled(&s.kernel.stall) // it is moving, even if it is paused again at once
 	case s.out.state == outputEnded && n >= streamingRead:
 		s.loop.evictFirst(&s.kernel.stall, s) // its request has failed already, and only the reply is at stake
 	}
 	if n >= streamingRead {
+		s.measured = true
 		s.loop.NoteInput(&s.flow, (*socketSource)(s))
 		s.resizeAfterRead(n)
 	}
@@ -61,7 +63,7 @@ func (s *Socket) noteRead(n int) {
 
 // updateMemoryUse updates the socket's part of the kernel's memory. It asks the kernel only about a socket that is stuck.
 func (s *Socket) updateMemoryUse() {
-	if use := &s.kernel; s.out.blocked || s.in.paused || use.measured+use.expected > 0 || s.flow.active() {
+	if s.out.blocked || s.in.paused || s.measured {
 		s.measureMemoryUse()
 	}
 }
@@ -87,6 +89,7 @@ func (s *Socket) measureMemoryUse() {
 	l.kernel.measured += now.measured - use.measured
 	l.kernel.expected += now.expected - use.expected
 	use.kernelBytes = now
+	s.measured = now.measured+now.expected > 0 || s.flow.active() || use.stall.place != nil
 }
 
 // bufferedInKernel returns zeros if the kernel does not say.

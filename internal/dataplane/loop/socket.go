@@ -28,33 +28,35 @@ type Handler interface {
 
 // Socket is a stream socket. Writing never blocks or fails: output is queued until the turn's end.
 type Socket struct {
-	// OnClose, if set, is called when the descriptor is released.
-	OnClose func()
-
+	// The fields that every read and write uses come first, so that they take few lines of the processor's cache.
 	loop    *Loop
 	fd      int
 	handler Handler
-	// handovers counts the changes of handler.
-	handovers int
-	// partner is the other end of a Pair.
-	partner *Socket
 	tls     *tlsLayer
 	// onConnect is set while a dial is in progress.
 	onConnect func(error)
-	// timer bounds the dial, and later a lingering close or the wait before a reset.
-	timer Timer
+	// handovers counts the changes of handler.
+	handovers int32
+	phase     phase
+	origin    origin
+	peer      peerState
+	// scheduled and dirty are set while the socket is in the loop's list of ready sockets, or of those to flush.
+	scheduled, dirty bool
+	// measured is set while the socket is a flow, has a part in the kernel's memory, or is queued for eviction because of that part.
+	measured bool
 
-	in     reader
-	out    writer
+	in  reader
+	out writer
+
+	// OnClose, if set, is called when the descriptor is released.
+	OnClose func()
+	// partner is the other end of a Pair.
+	partner *Socket
+	// timer bounds the dial, and later a lingering close or the wait before a reset.
+	timer  Timer
 	kernel kernelUse
 	buffer receiveBuffer
 	flow   Flow
-
-	phase  phase
-	origin origin
-	peer   peerState
-	// scheduled and dirty are set while the socket is in the loop's list of ready sockets, or of those to flush.
-	scheduled, dirty bool
 }
 
 func (l *Loop) adopt(fd int, from origin) (*Socket, error) {

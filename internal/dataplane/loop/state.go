@@ -61,10 +61,6 @@ const (
 // reader is the receiving half of a socket.
 type reader struct {
 	state inputState
-	// unconsumed is input that was read, and that the handler has not taken.
-	unconsumed []byte
-	stall      Stall
-
 	// paused is the handler's wish, and is independent of the state.
 	paused bool
 	// readable is set while the kernel may hold input. Events are edge-triggered, so it will not say so again.
@@ -75,13 +71,23 @@ type reader struct {
 	reoffer bool
 	// dropOnReset is set by DropInputOnReset.
 	dropOnReset bool
+
+	// unconsumed is input that was read, and that the handler has not taken.
+	unconsumed []byte
+	stall      Stall
 }
 
 // writer is the sending half of a socket.
 type writer struct {
 	state outputState
+	// blocked is set while the kernel's buffer is full.
+	blocked bool
+	// congested is set while the handler is owed a call of OnCongestion(false).
+	congested bool
+	// resetOnClose is set while closing the descriptor would send a reset.
+	resetOnClose bool
+
 	queue Queue
-	stall Stall
 	// highWater is the length of the queue that counts as congestion.
 	highWater int
 	// unsentLimit is how much the kernel will take beyond what is on its way.
@@ -89,12 +95,6 @@ type writer struct {
 	// sent counts the bytes that the kernel has taken.
 	sent uint64
 	// err is the error of a failed write. It is reported after the input that came before it.
-	err error
-
-	// blocked is set while the kernel's buffer is full.
-	blocked bool
-	// congested is set while the handler is owed a call of OnCongestion(false).
-	congested bool
-	// resetOnClose is set while closing the descriptor would send a reset.
-	resetOnClose bool
+	err   error
+	stall Stall
 }

@@ -19,12 +19,11 @@ type Pool interface {
 
 // ClientConn is a connection to a backend. It is also the Stream of the one request in progress.
 type ClientConn struct {
-	socket     *loop.Socket
-	pool       Pool
-	scanner    scanner
-	headBuffer message.HeadBuffer
-	reused     bool
-	idleSince  time.Time
+	socket    *loop.Socket
+	pool      Pool
+	scanner   scanner
+	reused    bool
+	idleSince time.Time
 
 	// The request in progress; handler is nil between two.
 	handler message.ReplyHandler
@@ -36,6 +35,8 @@ type ClientConn struct {
 	// heard is set by the reply's first byte, and replied by its final head.
 	heard, replied bool
 	persistent     bool
+
+	headBuffer message.HeadBuffer
 }
 
 // NewClientConn makes a connected socket ready for Begin.
