@@ -128,8 +128,14 @@ func (n *Listener) schedule() {
 
 func (n *Listener) service() {
 	n.scheduled = false
-	for range acceptsPerTurn {
-		if n.closed {
+	if n.closed {
+		return
+	}
+	// An accept that finds nothing has already made a socket, and must destroy it. Asking first costs much less,
+	// and a connection that comes later raises a new event. A kernel that gives no answer is asked by accepting.
+	waiting := acceptQueueLength(n.fd)
+	for accepted := range acceptsPerTurn {
+		if n.closed || waiting > 0 && accepted == waiting {
 			return
 		}
 		fd, peer, errno := acceptNow(n.fd)

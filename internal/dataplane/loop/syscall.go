@@ -73,6 +73,15 @@ func acceptNow(listener int) (int, netip.AddrPort, syscall.Errno) {
 	return int(fd), netip.AddrPortFrom(address, uint16(port[0])<<8|uint16(port[1])), errno
 }
 
+// acceptQueueLength returns how many connections wait at a listener, or zero if the kernel does not say.
+func acceptQueueLength(listener int) int {
+	var info unix.TCPInfo
+	size := uint32(unsafe.Offsetof(info.Sacked))
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(listener), unix.IPPROTO_TCP, unix.TCP_INFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return int(info.Unacked) // which has this meaning for a listener
+}
+
 func socketAddress(address netip.AddrPort) (family int, _ unix.Sockaddr) {
 	if ip := address.Addr().Unmap(); ip.Is4() {
 		return unix.AF_INET, &unix.SockaddrInet4{Port: int(address.Port()), Addr: ip.As4()}
