@@ -33,7 +33,6 @@ type conn struct {
 	// parsing holds the TCP streams whose bytes go to another connection, to be parsed there.
 	parsing map[*exchange.Exchange]struct{}
 
-	application pool.Cache
 	// private holds the connections to the application that a login or a PROXY header has bound to this one.
 	private *pool.Pool
 	// screened is set if sniffing lets through as TCP only what cannot be HTTP.

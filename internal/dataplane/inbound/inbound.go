@@ -39,6 +39,8 @@ type Server struct {
 	called chan struct{}
 
 	loadCounters loop.FreeList[loadCounter]
+	// applications remembers the pools that lead to the application. See poolCacheFor.
+	applications [512]pool.Cache
 }
 
 // New returns a server that has no connections yet.

@@ -65,10 +65,16 @@ func (l *local) Next(x *exchange.Exchange) (exchange.Hop, failure.Failure) {
 		}
 		l.parsing[x] = struct{}{}
 	default:
-		hop.Pool = l.server.pools.GetCached(&l.application, (*conn)(l).applicationKey())
+		hop.Pool = l.server.pools.GetCached(l.server.poolCacheFor((*conn)(l)), (*conn)(l).applicationKey())
 	}
 	hop.Feedback = (*conn)(l).countLoad(head)
 	return hop, failure.Failure{}
+}
+
+// poolCacheFor spreads callers and ports over the server's caches, which outlast a connection. Two that share one only cost a lookup.
+func (s *Server) poolCacheFor(c *conn) *pool.Cache {
+	caller := c.Peer.Addr().As16()
+	return &s.applications[(int(caller[15])+int(caller[14])*61+int(c.Dialed.Port())*127)%len(s.applications)]
 }
 
 // parseInProcess is for a TCP stream that is bound for an HTTP port. The receiver decides a port's
