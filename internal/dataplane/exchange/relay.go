@@ -4,6 +4,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/contract/report"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 // requestSide is an exchange as the handler of the client's stream.
@@ -84,6 +85,10 @@ func (r *replySide) OnNoStream(why failure.Failure) { (*Exchange)(r).attemptFail
 
 func (r *replySide) OnHead(head *message.Head, end bool) {
 	x := (*Exchange)(r)
+	prefetch.Value(x.down, prefetch.Connection)
+	prefetch.Value(x.client, prefetch.Connection)
+	prefetch.Value(x.attempt.feedback, prefetch.Small)
+	x.attempt.lease.Prefetch()
 	if head.Interim() {
 		x.down.SendHead(head, false)
 		return

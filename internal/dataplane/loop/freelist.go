@@ -1,6 +1,10 @@
 package loop
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
+)
 
 // freeListLocal is enough objects for one turn of a busy loop.
 const freeListLocal = 256
@@ -21,6 +25,9 @@ func (f *FreeList[T]) Get() *T {
 		f.count--
 		object := f.local[f.count]
 		f.local[f.count] = nil
+		if f.count > 0 {
+			prefetch.Object(f.local[f.count-1]) // for the next request of this turn
+		}
 		return object
 	}
 	if object, ok := f.overflow.Get().(*T); ok {

@@ -24,6 +24,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 const maxEvents = 256
@@ -203,6 +205,7 @@ func (l *Loop) turn() {
 	// What becomes ready meanwhile waits for the next turn, so that one socket cannot starve the rest.
 	count := len(l.ready)
 	for i := range count {
+		l.prefetchReady(i)
 		l.serve(l.ready[i])
 		l.recycleSpent()
 		if l.dueForEviction() != nil {
@@ -216,10 +219,25 @@ func (l *Loop) turn() {
 	}
 }
 
+// prefetchReady has the next socket, and the handler of the one at index i, loaded while that one is read.
+func (l *Loop) prefetchReady(i int) {
+	if i+1 < len(l.ready) {
+		if next, ok := l.ready[i+1].(*Socket); ok {
+			prefetch.Object(next)
+		}
+	}
+	if s, ok := l.ready[i].(*Socket); ok {
+		prefetch.Value(s.handler, prefetch.Connection)
+	}
+}
+
 // settle writes the output, and does the work that waited for that.
 func (l *Loop) settle() {
 	for {
 		for i := 0; i < len(l.dirty); i++ {
+			if i+1 < len(l.dirty) {
+				prefetch.Object(l.dirty[i+1])
+			}
 			l.flush(l.dirty[i])
 		}
 		l.dirty = dropFirst(l.dirty, len(l.dirty))

@@ -8,6 +8,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/http1"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 const (
@@ -33,6 +34,10 @@ func (p *Pool) acquireExclusive(l *Lease) {
 	last := len(p.idle) - 1
 	conn := p.idle[last]
 	p.idle[last], p.idle = nil, p.idle[:last]
+	prefetch.Object(conn.Socket())
+	if last > 0 {
+		prefetch.Value[message.Stream](p.idle[last-1], prefetch.Small)
+	}
 	l.grant(conn.Begin(l.waiter), conn.Socket())
 }
 

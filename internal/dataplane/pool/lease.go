@@ -9,6 +9,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/link"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/codec/rawtcp"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 // Waiter asks for a stream. Unless it releases its lease first, it gets one call of OnStream or
@@ -82,6 +83,9 @@ func (p *Pool) Acquire(l *Lease, waiter Waiter, need Need) {
 		p.acquireExclusive(l)
 	}
 }
+
+// Prefetch loads what Release will need.
+func (l *Lease) Prefetch() { prefetch.Object(l.pool) }
 
 // Release ends the lease, and any wait for a stream. The waiter must close a stream first.
 func (l *Lease) Release() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 const (
@@ -70,6 +71,7 @@ type Cache struct{ pool *Pool }
 
 // GetCached is Get for the request path, where hashing the key each time would be a measurable cost.
 func (s *Set) GetCached(cache *Cache, key Key) *Pool {
+	prefetch.Object(cache.pool)
 	if p := cache.pool; p == nil || p.removed || p.key != key {
 		cache.pool = s.Get(key)
 	}

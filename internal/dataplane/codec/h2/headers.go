@@ -7,6 +7,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 const (
@@ -125,6 +126,9 @@ func (c *Conn) receiveBlock(id uint32, block []byte, end bool, frameErr error) *
 		return connErr
 	}
 	if s != nil && s.receiving == awaitingHead {
+		prefetch.Object(s)
+		prefetch.Value(s.handler, prefetch.Exchange)
+		prefetch.Object(s.request)
 		head, err := c.dialect.DecodeReply(&s.headBuffer, block, s.request)
 		if connErr := fatal(err); connErr != nil {
 			return connErr

@@ -7,6 +7,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 // Pool keeps the connections that have no request.
@@ -147,6 +148,8 @@ func (c *ClientConn) deliver(following int, pass func(end bool)) (stray int) {
 
 func (c *ClientConn) readHead(p []byte) int {
 	c.heard = true
+	prefetch.Value(c.handler, prefetch.Exchange)
+	prefetch.Object(c.request)
 	block, lines, err := c.scanner.scan(p)
 	if block == "" && err == nil {
 		return 0

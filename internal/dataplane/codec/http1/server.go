@@ -8,6 +8,7 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/failure"
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop"
+	"github.com/outrigger-mesh/outrigger/internal/dataplane/loop/prefetch"
 )
 
 // maxDrainedBody is the most that is read of an unwanted body, to keep its connection.
@@ -100,6 +101,7 @@ func (c *ServerConn) OnBytes(p []byte) int {
 func (c *ServerConn) offered() bool { return c.request != nil && c.request.Tunnel }
 
 func (c *ServerConn) readHead(p []byte) int {
+	prefetch.Value(c.server, prefetch.Connection)
 	block, lines, err := c.scanner.scan(p)
 	if block == "" && err == nil {
 		if !c.headTimer.Pending() {
@@ -221,6 +223,7 @@ func (c *ServerConn) updatePause() { c.socket.Pause(c.holding || c.paused && !c.
 
 // SendHead implements message.Stream.
 func (c *ServerConn) SendHead(head *message.Head, end bool) {
+	prefetch.Object(c.socket)
 	old := c.request.Version == message.HTTP10
 	fields, option := head.Fields, ""
 	switch {

@@ -1,0 +1,32 @@
+// Package prefetch asks the processor to load an object into its cache before it is needed.
+//
+// The kernel's work between two events of one connection pushes that connection's objects out of the cache.
+// Loading them one field at a time, each after the last, costs more than all else that a small request does
+// outside the kernel. A prefetch is only a hint: it never faults, and changes nothing but speed.
+package prefetch
+
+import "unsafe"
+
+// Object prefetches what p points to. p may be nil.
+func Object[T any](p *T) { lines(unsafe.Pointer(p), unsafe.Sizeof(*p)) }
+
+// Span is how much of an object to prefetch when its type is not known.
+type Span uintptr
+
+// The spans.
+const (
+	// Small is a few fields.
+	Small Span = 192
+	// Connection is the busy part of a connection or a stream.
+	Connection Span = 448
+	// Exchange is a request in progress.
+	Exchange Span = 640
+)
+
+// Value prefetches the start of the object behind an interface, which may be nil.
+func Value[Interface any](i Interface, span Span) {
+	type header struct{ _, data unsafe.Pointer }
+	if unsafe.Sizeof(i) == unsafe.Sizeof(header{}) {
+		lines((*header)(unsafe.Pointer(&i)).data, uintptr(span))
+	}
+}
