@@ -7,8 +7,8 @@ package prefetch
 
 import "unsafe"
 
-// Object prefetches what p points to. p may be nil.
-func Object[T any](p *T) { lines(unsafe.Pointer(p), unsafe.Sizeof(*p)) }
+// Object prefetches what p points to, which may be nil. Large objects keep what is seldom used at their end.
+func Object[T any](p *T) { lines(unsafe.Pointer(p), min(unsafe.Sizeof(*p), uintptr(Exchange))) }
 
 // Span is how much of an object to prefetch when its type is not known.
 type Span uintptr
