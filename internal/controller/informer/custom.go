@@ -6,11 +6,26 @@ import (
 
 	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
 )
 
 // lookEvery is how often the API server is asked for a custom resource that it does not have. Asking needs no right
 // to watch the cluster's CRDs.
 const lookEvery = 2 * time.Second
+
+// untypedSource leaves it to the store to decode each object. A CRD may admit a value that the Go type cannot hold,
+// and one such object would fail a typed watch and every list.
+func untypedSource(resource dynamic.ResourceInterface) cache.ListWatch {
+	return cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return resource.List(ctx, options)
+		},
+		WatchFuncWithContext: resource.Watch,
+	}
+}
 
 // followCustom follows a resource whose CRD may be installed and removed at any time.
 func (s *Source) followCustom(ctx context.Context, w watch) {

@@ -18,14 +18,15 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/controller/model"
 	"github.com/outrigger-mesh/outrigger/internal/controller/routestatus"
@@ -61,8 +62,8 @@ var watched = []struct {
 	{model.KindNode, corev1.SchemeGroupVersion, "nodes", &corev1.Node{}, required},
 	{model.KindNamespace, corev1.SchemeGroupVersion, "namespaces", &corev1.Namespace{}, required},
 	{model.KindServiceCIDR, networkingv1.SchemeGroupVersion, "servicecidrs", &networkingv1.ServiceCIDR{}, optional},
-	{model.KindHTTPRoute, kube.GatewayVersion, "httproutes", &gatewayv1.HTTPRoute{}, custom},
-	{model.KindGRPCRoute, kube.GatewayVersion, "grpcroutes", &gatewayv1.GRPCRoute{}, custom},
+	{model.KindHTTPRoute, kube.GatewayVersion, "httproutes", &unstructured.Unstructured{}, custom},
+	{model.KindGRPCRoute, kube.GatewayVersion, "grpcroutes", &unstructured.Unstructured{}, custom},
 }
 
 // Source keeps a model equal to a cluster.
@@ -76,6 +77,7 @@ type Source struct {
 type watch struct {
 	store    *store
 	client   *rest.RESTClient
+	source   cache.ListWatch
 	resource string
 	example  runtime.Object
 	presence presence
@@ -87,6 +89,10 @@ func New(cluster *kube.Client, m *model.Model, statuses *routestatus.Writer, met
 	s.failing = promauto.With(metrics).NewGauge(prometheus.GaugeOpts{
 		Name: "outrigger_controller_watches_failing", Help: "Kinds of object that the API server cannot be watched for now.",
 	})
+	untyped, err := dynamic.NewForConfigAndClient(cluster.Config, cluster.HTTP)
+	if err != nil {
+		return nil, fmt.Errorf("set up the Kubernetes client for routes: %w", err)
+	}
 	for _, w := range watched {
 		encoding := runtime.ContentTypeProtobuf
 		if w.presence == custom {
@@ -96,7 +102,11 @@ func New(cluster *kube.Client, m *model.Model, statuses *routestatus.Writer, met
 		if err != nil {
 			return nil, err
 		}
-		s.watches = append(s.watches, watch{newStore(w.kind, m, statuses, s.events, log), client, w.resource, w.example, w.presence})
+		source := *cache.NewListWatchFromClient(client, w.resource, corev1.NamespaceAll, fields.Everything())
+		if w.presence == custom {
+			source = untypedSource(untyped.Resource(w.version.WithResource(w.resource)))
+		}
+		s.watches = append(s.watches, watch{newStore(w.kind, m, statuses, s.events, log), client, source, w.resource, w.example, w.presence})
 	}
 	return s, nil
 }
@@ -156,7 +166,7 @@ func (s *Source) reflect(ctx context.Context, w watch) {
 			stop()
 		}
 	}
-	source := cache.NewListWatchFromClient(w.client, w.resource, corev1.NamespaceAll, fields.Everything())
+	source := w.source
 	list := source.ListWithContextFunc
 	source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		objects, err := list(ctx, options)
@@ -182,7 +192,7 @@ func (s *Source) reflect(ctx context.Context, w watch) {
 		return stream, err
 	}
 	backoff := retry
-	cache.NewReflectorWithOptions(source, w.example, w.store, cache.ReflectorOptions{Name: w.resource, Backoff: &backoff}).RunWithContext(present)
+	cache.NewReflectorWithOptions(&source, w.example, w.store, cache.ReflectorOptions{Name: w.resource, Backoff: &backoff}).RunWithContext(present)
 	// A resource that has gone no longer counts as failing.
 	if failing && ctx.Err() == nil {
 		s.failing.Dec()

@@ -37,6 +37,8 @@ const deadline = time.Minute
 type scriptedAPI struct {
 	lines  map[string]chan string
 	events chan corev1.Event
+	// lists holds the resources that are listed in one piece, as by a server that cannot stream a list.
+	lists map[string]string
 }
 
 func (s scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -56,6 +58,16 @@ func (s scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Query().Get("limit") == "1" {
 		fmt.Fprint(w, "{}")
 		return
+	}
+	if list := s.lists[path.Base(r.URL.Path)]; list != "" {
+		switch query := r.URL.Query(); {
+		case query.Has("sendInitialEvents"):
+			http.Error(w, "lists cannot be streamed", http.StatusUnprocessableEntity)
+			return
+		case !query.Has("watch"):
+			fmt.Fprint(w, list)
+			return
+		}
 	}
 	for {
 		w.(http.Flusher).Flush()
@@ -87,7 +99,11 @@ func (s scriptedAPI) endList(kinds ...model.Kind) {
 
 // start serves the required resources, and the custom ones that are named.
 func start(t *testing.T, installed ...string) (api scriptedAPI, m *model.Model, source *Source, synced chan struct{}) {
-	api = scriptedAPI{map[string]chan string{}, make(chan corev1.Event, 16)}
+	return startWithLists(t, nil, installed...)
+}
+
+func startWithLists(t *testing.T, lists map[string]string, installed ...string) (api scriptedAPI, m *model.Model, source *Source, synced chan struct{}) {
+	api = scriptedAPI{map[string]chan string{}, make(chan corev1.Event, 16), lists}
 	for _, w := range watched {
 		if w.presence == required || slices.Contains(installed, w.resource) {
 			api.lines[w.resource] = make(chan string, 16)
@@ -169,6 +185,48 @@ func TestSyncWaitsForRoutesIfTheClusterHasThem(t *testing.T) {
 	receive(t, synced)
 	if got := m.Count()[model.KindHTTPRoute]; got != 1 {
 		t.Errorf("synced with %d routes", got)
+	}
+}
+
+func TestARouteThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
+	const tooLarge = `{"type": "CORS", "cors": {"maxAge": 3000000000}}`
+	route := func(name, filters string) string {
+		return fmt.Sprintf(`"metadata": {"namespace": "shop", "name": %q, "resourceVersion": "1"},
+			"spec": {"parentRefs": [{"group": "", "kind": "Service", "name": "s1"}], "rules": [{"filters": [%s]}]}`, name, filters)
+	}
+	list := fmt.Sprintf(`{"apiVersion": %q, "kind": "HTTPRouteList", "metadata": {"resourceVersion": "1"}, "items": [{%s}, {%s}]}`,
+		kube.GatewayVersion, route("bad", tooLarge), route("good", ""))
+	for name, lists := range map[string]map[string]string{"streamed": nil, "listed": {"httproutes": list}} {
+		t.Run(name, func(t *testing.T) {
+			api, m, _, synced := startWithLists(t, lists, "httproutes")
+			awaitGoverning := func(want string) {
+				t.Helper()
+				for {
+					var names []string
+					m.Read(func(v *model.View) {
+						for _, route := range v.Governing("shop", model.Pool{Namespace: "shop", Service: "s1", Port: 80}) {
+							names = append(names, route.Name.Name)
+						}
+					})
+					if slices.Equal(names, []string{want}) {
+						return
+					}
+					receive(t, m.Changed())
+				}
+			}
+			api.send(model.KindService, "ADDED", service(1, ""))
+			api.endList(model.KindService, model.KindEndpointSlice, model.KindNode, model.KindNamespace, model.KindPod)
+			if lists == nil {
+				api.send(model.KindHTTPRoute, "ADDED", route("bad", tooLarge))
+				api.send(model.KindHTTPRoute, "ADDED", route("good", ""))
+				api.endList(model.KindHTTPRoute)
+			}
+			receive(t, synced)
+			awaitGoverning("good")
+			api.send(model.KindHTTPRoute, "MODIFIED", route("good", tooLarge))
+			api.send(model.KindHTTPRoute, "MODIFIED", route("bad", ""))
+			awaitGoverning("bad")
+		})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/cache"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -53,6 +54,8 @@ func (s *store) convert(item any) (*converted, error) {
 	switch item := item.(type) {
 	case *converted:
 		return item, nil
+	case *unstructured.Unstructured:
+		return s.convertRoute(item)
 	case metav1.Object:
 		object, invalid := s.model.Convert(item)
 		for _, field := range invalid {
@@ -62,6 +65,19 @@ func (s *store) convert(item any) (*converted, error) {
 		return &converted{meta, object, gateway.StatusOf(item)}, nil
 	}
 	return nil, fmt.Errorf("got a %T, not a %s", item, s.kind)
+}
+
+// convertRoute goes by way of JSON, because runtime's own converter cuts a number that is too large down in silence.
+func (s *store) convertRoute(item *unstructured.Unstructured) (*converted, error) {
+	text, err := item.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	route := gateway.Kind(s.kind).DecodeStored(text)
+	if unreadable, ok := route.(*gateway.Unreadable); ok {
+		s.log.Warn(fmt.Sprintf("%s %s/%s cannot be read, so its rules are dropped", s.kind, item.GetNamespace(), item.GetName()), zap.Error(unreadable.Err))
+	}
+	return s.convert(route)
 }
 
 // Transformer cuts objects down while a list is still streaming in.

@@ -15,6 +15,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/outrigger-mesh/outrigger/internal/contract/policy"
+	"github.com/outrigger-mesh/outrigger/internal/kube/gateway"
 )
 
 // FieldError is a value that the API server would have refused.
@@ -50,7 +51,7 @@ func (m *Model) Convert(source metav1.Object) (Object, []FieldError) {
 		object = &Namespace{identified{ID{Kind: KindNamespace, Name: source.Name}}, policy.Select(source.Annotations)}
 	case *networkingv1.ServiceCIDR:
 		object = &ServiceCIDR{identified{ID{Kind: KindServiceCIDR, Name: source.Name}}, c.prefixes("spec.cidrs", source.Spec.CIDRs)}
-	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute:
+	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute, *gateway.Unreadable:
 		object = c.route(source)
 	}
 	return object, c.invalid

@@ -161,10 +161,7 @@ func (c *cluster) readServicesAsNeeded(ctx context.Context, only string) {
 // listRoutes reads every namespace's, since they govern callers anywhere. Without the right to, it reads one's.
 func (c *cluster) listRoutes(ctx context.Context, kind gateway.Kind, only string) error {
 	each := func(text json.RawMessage) error {
-		source := kind.New()
-		if err := json.Unmarshal(text, source); err != nil {
-			return err
-		}
+		source := kind.DecodeStored(text)
 		if only != "" && source.GetNamespace() != only {
 			c.noteRoute(source, nil)
 			return nil

@@ -26,6 +26,8 @@ func StatusOf(source metav1.Object) []gatewayv1.RouteParentStatus {
 		return route.Status.Parents
 	case *gatewayv1.GRPCRoute:
 		return route.Status.Parents
+	case *Unreadable:
+		return StatusOf(route.Object)
 	}
 	return nil
 }

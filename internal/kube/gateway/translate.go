@@ -35,7 +35,7 @@ var (
 	durationSyntax = regexp.MustCompile(`^([0-9]{1,5}(h|m|s|ms)){1,4}$`)
 )
 
-// Translate reads a *gatewayv1.HTTPRoute or a *gatewayv1.GRPCRoute. Other types give nil.
+// Translate reads a *gatewayv1.HTTPRoute, a *gatewayv1.GRPCRoute or an *Unreadable. Other types give nil.
 func Translate(source metav1.Object) *Route {
 	t := translator{route: &Route{
 		Name:       Name{cmp.Or(source.GetNamespace(), metav1.NamespaceDefault), source.GetName()},
@@ -56,6 +56,8 @@ func Translate(source metav1.Object) *Route {
 		t.parents(source.Spec.ParentRefs)
 		rules := source.Spec.Rules
 		t.spec(source.Spec.Hostnames, len(rules), func(i int) Rule { return t.grpcRule(rulesPath.item(i), &rules[i]) })
+	case *Unreadable:
+		return source.translate()
 	default:
 		return nil
 	}
