@@ -1,6 +1,7 @@
 package resource_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
 	"sigs.k8s.io/yaml"
 
@@ -193,5 +195,20 @@ func TestAClusterSaysWhoseItIsOrThatItIsInvalid(t *testing.T) {
 	assignment := build(m, resource.Name{Type: resource.Assignment, Name: invalid}, &resource.Guard{}, time.Now())
 	if !xdswire.IsConfirmedEmpty(assignment.(*endpointv3.ClusterLoadAssignment)) {
 		t.Errorf("its assignment is %v", assignment)
+	}
+}
+
+func TestAPortsRoutesStayWithinTheirBudgetOfBytes(t *testing.T) {
+	filter := "filters: [{type: RequestHeaderModifier, requestHeaderModifier: {set: [{name: a, value: '" + strings.Repeat("%", 200) + "'}]}}]"
+	for name, action := range map[string]string{
+		"plain":    toCanary,
+		"filtered": filter + ", backendRefs: [" + strings.Repeat("{name: canary, port: 80, "+filter+"}, ", 4) + "]",
+	} {
+		rule := "matches: [" + strings.Repeat("{path: {value: /a}, method: GET}, ", 64) + "], timeouts: {request: 1s}, " + action
+		m := Cluster(t, Web, Canary, Route(slices.Repeat([]string{rule}, 100)...))
+		size := proto.Size(&routev3.VirtualHost{Routes: routesFor(t, m, webName, resource.Sidecar)})
+		if size > 2<<20 || size < 1<<19 {
+			t.Errorf("%s: the routes take %d bytes", name, size)
+		}
 	}
 }

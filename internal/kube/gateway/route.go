@@ -56,6 +56,8 @@ type Route struct {
 	Problems []Problem
 	// hasHostnames is set if the route lists any. They mean nothing to a Service.
 	hasHostnames bool
+	// cost is that of all Rules.
+	cost cost
 }
 
 func (r *Route) String() string { return string(r.Kind) + " " + r.Name.String() }

@@ -117,11 +117,15 @@ func (r *Route) attach(cluster Cluster, parent Parent) (message string, problem 
 	}
 	var held []string
 	for _, port := range ports {
-		holders := attached(cluster, r.Name.Namespace, parent.Service, port)
-		if r.Kind == HTTPRoute && len(holders) > 0 && holders[0].Kind == GRPCRoute {
+		holders, excesses := withinBudget(candidates(cluster, r.Name.Namespace, parent.Service, port))
+		switch {
+		case r.Kind == HTTPRoute && len(holders) > 0 && holders[0].Kind == GRPCRoute:
 			conflict := fmt.Sprintf("%s has port %d of Service %s, and a GRPCRoute beats an HTTPRoute", holders[0], port, parent.Service)
 			problem = &Problem{Path: parent.path, Message: conflict, Effect: Remark, Reason: reasonConflicted}
-		} else {
+		case excesses[r.Name] != "":
+			full := fmt.Sprintf("the route is left out of port %d of Service %s: with the older routes it would be over the budget of %s", port, parent.Service, excesses[r.Name])
+			problem = &Problem{Path: parent.path, Message: full, Effect: Remark, Reason: gatewayv1.RouteReasonUnsupportedValue}
+		default:
 			held = append(held, fmt.Sprint(port))
 		}
 	}

@@ -29,7 +29,7 @@ func (k Kind) DecodeStored(text []byte) metav1.Object {
 func (u *Unreadable) translate() *Route {
 	const consequence = ", so all the route's rules are dropped"
 	t := translator{route: Translate(u.Object)}
-	t.route.Rules, t.route.Problems = nil, nil
+	t.route.Rules, t.route.Problems, t.route.cost = nil, nil, cost{}
 	if misfit, ok := errors.AsType[*json.UnmarshalTypeError](u.Err); ok {
 		t.malformed(RuleDropped, strings.Split(misfit.Field, "."), "the %.80s does not fit the type %s"+consequence, misfit.Value, misfit.Type)
 	} else {

@@ -35,8 +35,14 @@ func (r *Route) Governs(cluster Cluster, callers string) bool {
 	return false
 }
 
-// attached returns the routes of one namespace that hold a port. If any is a GRPCRoute, no HTTPRoute does.
+// attached returns the routes of one namespace that hold a port.
 func attached(cluster Cluster, namespace string, service Name, port uint16) []*Route {
+	routes, _ := withinBudget(candidates(cluster, namespace, service, port))
+	return routes
+}
+
+// candidates returns the routes of one namespace that ask for a port. If any is a GRPCRoute, no HTTPRoute counts.
+func candidates(cluster Cluster, namespace string, service Name, port uint16) []*Route {
 	byKind := map[Kind][]*Route{}
 	for _, route := range cluster.Routes(namespace, service) {
 		selectsPort := func(parent Parent) bool {
@@ -73,11 +79,7 @@ func Table(routes []*Route) []Entry {
 	}
 	// The sort is stable, so within a route the first rule wins a tie.
 	slices.SortStableFunc(table, func(a, b Entry) int {
-		return cmp.Or(
-			slices.Compare(b.Match.specificity[:], a.Match.specificity[:]),
-			a.Route.Created.Compare(b.Route.Created),
-			cmp.Compare(a.Route.Name.Name, b.Route.Name.Name), // The routes of one table share a namespace.
-		)
+		return cmp.Or(slices.Compare(b.Match.specificity[:], a.Match.specificity[:]), bySeniority(a.Route, b.Route))
 	})
 	return table
 }

@@ -169,8 +169,11 @@ func (t *translator) spec(hostnames []gatewayv1.Hostname, rules int, rule func(i
 	for i := range rules {
 		before := len(t.route.Problems)
 		translated := rule(i)
+		translated.Name = cmp.Or(translated.Name, strconv.Itoa(i))
 		if !t.notedSince(before, RuleDropped) {
-			translated.Name = cmp.Or(translated.Name, strconv.Itoa(i))
+			t.charge(rulesPath.item(i), &translated)
+		}
+		if !t.notedSince(before, RuleDropped) {
 			t.route.Rules = append(t.route.Rules, translated)
 			continue
 		}
