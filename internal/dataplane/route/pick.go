@@ -14,8 +14,27 @@ type Connection struct {
 	Source netip.Addr
 	// Sample is drawn from [0, 1) for each connection. Below traffic-percent, its requests are balanced one by one.
 	Sample float64
-	// pinned is the ID of the backend that takes all its requests otherwise.
-	pinned string
+	// Otherwise one backend of each cluster takes them all. pinned is its ID in the first cluster that was used,
+	// and otherPins has those of the rest, by name, so that a connection with one cluster allocates nothing.
+	firstCluster, pinned string
+	otherPins            map[string]*string
+}
+
+// pin returns the place of the ID of the connection's backend in a cluster.
+func (c *Connection) pin(cluster string) *string {
+	if c.pinned == "" && c.otherPins == nil {
+		c.firstCluster = cluster
+	}
+	if cluster == c.firstCluster {
+		return &c.pinned
+	}
+	if c.otherPins == nil {
+		c.otherPins = map[string]*string{}
+	}
+	if c.otherPins[cluster] == nil {
+		c.otherPins[cluster] = new(string)
+	}
+	return c.otherPins[cluster]
 }
 
 // affinity is the backend of a Service with session affinity.
@@ -37,7 +56,7 @@ func (t *Target) Pick(now time.Time, conn *Connection, head *message.Head, tried
 		c.affinity.lastUsed = now
 		return c.pickPinned(now, &c.affinity.pinned, request)
 	case conn.Sample >= t.Call.TrafficShare:
-		return c.pickPinned(now, &conn.pinned, request)
+		return c.pickPinned(now, conn.pin(c.Config.Name), request)
 	case c.Call.Balancing.Algorithm == lb.Hash:
 		if key, ok := hashKey(t.Call.HashKey, head, conn.Source); ok {
 			request.Hash, request.HasHash = lb.HashKey(key), true
