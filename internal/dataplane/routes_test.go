@@ -2,6 +2,7 @@ package dataplane_test
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -247,4 +248,72 @@ func TestAConnectionWithALoginStaysWithTheBackendOfItsRule(t *testing.T) {
 	client.send(getRoot)
 	server.expect(getRoot)
 	r.checkUnharmed()
+}
+
+const loginToA = "GET /a HTTP/1.1\r\nHost: web\r\nAuthorization: Negotiate abc\r\n\r\n"
+
+func TestALoginNeverSharesABackendConnectionUnderASplitWithAnInvalidBackend(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, outboundOnly, setup{})
+	r.addRoute(func(route *mesh.Route) {
+		route.Targets[0].Weight = 1
+		route.Targets = append(route.Targets, mesh.Target{Weight: 1, Cluster: &mesh.Cluster{Name: "invalid", Invalid: "there is no Service cart"}})
+	})
+	server := r.app.serve(func(w http.ResponseWriter, request *http.Request) { w.Header().Set("From", request.RemoteAddr) })
+	defer server.Close()
+	used, refused := map[string]bool{}, 0
+	for range 64 {
+		client := r.dial()
+		client.send(loginToA)
+		reply := client.reply()
+		switch from := reply.Header.Get("From"); {
+		case reply.StatusCode == http.StatusInternalServerError:
+			refused++
+		case used[from]:
+			t.Fatalf("two clients logged in over the connection from %s", from)
+		default:
+			used[from] = true
+		}
+	}
+	if refused == 0 || len(used) == 0 {
+		t.Errorf("%d logins were refused and %d forwarded", refused, len(used))
+	}
+}
+
+func TestALoginFailsRatherThanSkipAFilter(t *testing.T) {
+	change := []mesh.HeaderChange{{Name: "x", Value: "1"}}
+	for name, filter := range map[string]func(*mesh.Route){
+		"request": func(route *mesh.Route) { route.Targets[0].Request = change },
+		"reply":   func(route *mesh.Route) { route.Targets[0].Reply = change },
+		"host":    func(route *mesh.Route) { route.Targets[0].Host = "cart" },
+		"path":    func(route *mesh.Route) { route.Path = &mesh.PathRewrite{Part: mesh.PathPrefix, Length: 2, Text: "/b"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, outboundOnly, setup{})
+			r.addRoute(filter)
+			client := r.dial()
+			client.send(loginToA)
+			reply := client.reply()
+			if body, _ := io.ReadAll(reply.Body); reply.StatusCode != 500 || !strings.Contains(string(body), "Negotiate login") {
+				t.Errorf("got %d %q", reply.StatusCode, body)
+			}
+			r.roundTrip(client, "/")
+		})
+	}
+}
+
+func TestASilentClientOfAServiceWithRulesAndNoEndpointsIsStillRouted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, outboundOnly, setup{undeclared: true})
+	r.editRoute(func(route *mesh.Route) { route.Targets[0].Cluster = &mesh.Cluster{Name: "empty"} })
+	other, cluster := r.newService("shop/other:80")
+	r.addRoute(func(route *mesh.Route) { route.Targets[0].Cluster = cluster })
+	client := r.dial()
+	time.Sleep(time.Second) // The silence is the input: it outlasts the wait that a Service without rules gets.
+	client.sendGet("/a")
+	server := other.accept()
+	server.expectGet("/a")
+	server.send(replyOK)
+	client.expect(replyOK)
 }

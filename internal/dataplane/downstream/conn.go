@@ -38,6 +38,8 @@ type Owner interface {
 	// NewSpeculative is NewUpstream for a backend that is dialled before the client has spoken.
 	NewSpeculative() Speculative
 
+	// AnswersWithoutBackend reports whether an HTTP request may be served although a speculative dial has failed.
+	AnswersWithoutBackend() bool
 	// OnSilent hears of a client that is dropped for saying nothing. It says why it was not let in, if it was not.
 	OnSilent() failure.Failure
 	// DestinationName is the name under which the connection's requests are reported.

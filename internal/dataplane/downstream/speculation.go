@@ -87,11 +87,20 @@ func (g *speculation) Close(why failure.Failure) {
 	discarded := s.speculation == nil
 	s.speculation = nil
 	if !discarded && !s.heard {
-		g.conn.factory.Loop.After(&s.timer, lastChance, func() {
+		g.conn.factory.Loop.After(&s.timer, g.patience(), func() {
 			g.conn.recordRejection(message.Opaque, why)
 			g.conn.Socket.Reset()
 		})
 	}
+}
+
+// patience is how long the client may stay silent after the dial has failed. It has an end even if a request could
+// still be served, because the client may be waiting for a greeting that will never come.
+func (g *speculation) patience() time.Duration {
+	if g.conn.owner.AnswersWithoutBackend() {
+		return message.HeadTimeout
+	}
+	return lastChance
 }
 
 // Linked implements exchange.Client. A link is never silent at its start.

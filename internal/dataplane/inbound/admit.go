@@ -11,6 +11,9 @@ func (c *conn) grant() *access.Grant {
 	return c.server.pod.Access.Refresh(&c.lastGrant, c.Identity, c.Peer.Addr(), c.Dialed.Port())
 }
 
+// AnswersWithoutBackend is false, since requests go to the same application as TCP does.
+func (c *conn) AnswersWithoutBackend() bool { return false }
+
 // OnSilent counts a refused caller that was waiting for the application to speak first.
 func (c *conn) OnSilent() failure.Failure {
 	why := c.grant().Denial()

@@ -22,6 +22,8 @@ type balanced struct {
 	target  *route.Target
 	cluster *cluster
 	timeout time.Duration
+	// refusedLogin is set for a request that OnBoundLogin has routed already, and that goes to no backend.
+	refusedLogin *route.Target
 
 	attempt attempt
 	tried   []lb.Pick
@@ -41,6 +43,10 @@ type balanced struct {
 
 // Begin implements exchange.Upstream.
 func (b *balanced) Begin(x *exchange.Exchange) {
+	if b.refusedLogin != nil {
+		b.refuseLogin(x)
+		return
+	}
 	s, head := b.conn.server, x.Head()
 	target := b.conn.route(head)
 	if target == nil || target.Cluster == nil {
@@ -93,6 +99,19 @@ func (b *balanced) answer(x *exchange.Exchange, target *route.Target) {
 		return
 	}
 	x.Finish(failure.Failure{Reason: failure.InvalidBackend, Detail: target.Invalid()})
+}
+
+func (b *balanced) refuseLogin(x *exchange.Exchange) {
+	target := b.refusedLogin
+	if target.Cluster == nil {
+		b.answer(x, target)
+		return
+	}
+	x.SetCluster("", target.Routing)
+	x.Finish(failure.Failure{
+		Reason: failure.InvalidBackend,
+		Detail: "the rule changes headers or the URL, which cannot be done on a connection with an NTLM or Negotiate login",
+	})
 }
 
 // Confirm implements downstream.Speculative. The backend is connected already, so it is too late to queue.

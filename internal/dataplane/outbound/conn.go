@@ -33,6 +33,8 @@ type conn struct {
 	ownPool *pool.Pool
 	// bound is set once a login has turned the connection into one byte stream, if a rule chose its backend.
 	bound *route.Target
+	// refusedLogin is the target that was drawn for a login which cannot be forwarded, until that request takes it.
+	refusedLogin *route.Target
 	// refusal, if set, is the answer to every request.
 	refusal failure.Reason
 	// used is set once the connection has had an exchange.
@@ -111,11 +113,13 @@ func (c *conn) OnProxyHeader([]byte) int {
 }
 
 // OnBoundLogin carries the rest of the connection as TCP, which keeps it on one backend connection. Under rules,
-// the request with the login chooses the backend. If it has none, it is answered as any other request would be.
+// the request with the login chooses the backend. If it has none, or a filter that TCP would skip, the sidecar answers it.
 func (c *conn) OnBoundLogin(head *message.Head) {
 	if c.destination.HasRules && c.passthrough == "" && c.refusal == failure.None {
 		target := c.destination.Route(head)
-		if target == nil || target.Cluster == nil {
+		if target == nil || target.Cluster == nil || target.HasFilters() {
+			// The draw must stand: another could find a backend, and send the login over a shared connection.
+			c.refusedLogin = target
 			return
 		}
 		c.bound = target
@@ -151,8 +155,12 @@ func (c *conn) newUpstream(speculative bool) downstream.Speculative {
 	}
 	b := c.server.free.Get()
 	b.conn, b.unconfirmed = c, speculative
+	b.refusedLogin, c.refusedLogin = c.refusedLogin, nil
 	return b
 }
+
+// AnswersWithoutBackend holds where rules or a fallback may lead a request elsewhere than TCP went.
+func (c *conn) AnswersWithoutBackend() bool { return c.destination.AnswersWithoutBackends() }
 
 // OnSilent gives no reason, since only the receiver decides who may call.
 func (c *conn) OnSilent() failure.Failure { return failure.Failure{} }

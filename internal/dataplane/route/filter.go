@@ -8,6 +8,11 @@ import (
 	"github.com/outrigger-mesh/outrigger/internal/contract/message"
 )
 
+// HasFilters reports whether FilterRequest or FilterReply may change anything.
+func (t *Target) HasFilters() bool {
+	return len(t.config.Request) > 0 || len(t.config.Reply) > 0 || t.config.Host != "" || t.Route.Path != nil
+}
+
 // FilterRequest applies the route's filters to an HTTP request, once, before its first attempt.
 func (t *Target) FilterRequest(head *message.Head) {
 	head.Fields = changeFields(head.Fields, t.config.Request)
