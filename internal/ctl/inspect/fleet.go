@@ -24,6 +24,8 @@ const (
 	// fleetAtOnce bounds the sidecars that are asked together. A port-forward takes several round trips to open,
 	// so a distant cluster needs many at once.
 	fleetAtOnce = 128
+	// maxKeptPods is the most pods whose port-forwards stay open between maps. Each holds about a megabyte, for SPDY's compression.
+	maxKeptPods = 200
 	// DefaultFleetTimeout is how long each sidecar has to answer. It is longer than /overview waits for a stuck data path.
 	DefaultFleetTimeout = 4 * time.Second
 	// podListLifetime keeps a dashboard from listing the pods for each of its maps.
@@ -37,7 +39,7 @@ type Source interface {
 	Dial(ctx context.Context, pod string) (net.Conn, error)
 }
 
-// Fleet asks all the sidecars of a Source, and keeps its connections for the next time.
+// Fleet asks all the sidecars of a Source, again and again if need be.
 type Fleet struct {
 	source    Source
 	namespace string
@@ -119,6 +121,9 @@ func (f *Fleet) Map(ctx context.Context) (meshmap.Map, error) {
 		default:
 			group.Go(func() error {
 				r.Answer, r.Err = f.ask(ctx, sidecars[pod.Name])
+				if len(sidecars) > maxKeptPods {
+					sidecars[pod.Name].close()
+				}
 				return nil
 			})
 		}
