@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -59,6 +60,15 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 	searchPods[1].App.SetDelay(400 * time.Millisecond)
 	w.keepCalling(harness.PodSpec{Name: "web", Namespace: "slow", Annotations: harness.Annotations{"balancer": "round-robin"}}, search)
 
+	stuck, stuckPods := w.serve(1, harness.PodSpec{Name: "db", Namespace: "hung"})
+	stuckPods[0].App.SetDelay(time.Hour)
+	impatient := w.lab.Pod(harness.PodSpec{Name: "api", Namespace: "hung", Account: "api", Workload: "api"})
+	w.pods = append(w.pods, impatient)
+	givingUp := impatient.HTTP1()
+	givingUp.Timeout = 300 * time.Millisecond
+	impatient.ServeHandler(8080, impatient.App.AfterCalling(givingUp, stuck))
+	w.keepCalling(harness.PodSpec{Name: "web", Namespace: "hung"}, impatient.URL(8080, "/"))
+
 	cluster := harness.KubeAPI(t, w.pods...)
 	program := harness.Binaries(t).Outrigger
 
@@ -67,13 +77,14 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 			"shop":   `^Likely origin: pod shop/db-2 .* with HTTP 503\n(.*\n)*client +web +[\d.]+ +[\d.]+% +\S+s +\S+s +yes`,
 			"empty":  `^Likely origin: Service empty/mail:80 has no endpoints\n  It is called by empty/client`,
 			"slow":   `^Likely origin: pod slow/search-1 is slow: p50 \d`,
+			"hung":   `^Likely origin: pod hung/db-0 does not answer .*\n.*\n  The failures travel up hung/web -> hung/api -> hung/db`,
 			"locked": `^Likely origin: locked/vault refuses 100% of the calls from locked/legacy with mtls-required\n`,
 		} {
 			var output []byte
 			harness.Eventually(t, func() (err error) {
 				output, err = exec.Command(program, "map", "-n", namespace, "--kubeconfig", cluster.Kubeconfig).CombinedOutput()
 				if err != nil || !regexp.MustCompile(want).Match(output) {
-					return fmt.Errorf("%v: want %s in:\n%s", err, want, output)
+					return errors.Join(err, fmt.Errorf("want %s in:\n%s", want, output))
 				}
 				return nil
 			})
@@ -93,10 +104,10 @@ func TestTheMapAndTheDashboardOfRealSidecars(t *testing.T) {
 
 	step("leads from the graph to a workload, a pod and its tap", func(*testing.T) {
 		b.Open(url)
-		b.AwaitText("#origins", "shop/db", "empty/mail:80 has no endpoints", "locked/vault refuses")
-		b.AwaitCount("#graph .node", 10)
-		b.AwaitCount("#graph .edge", 6)
-		b.AwaitCount("#graph .origin", 4)
+		b.AwaitText("#origins", "shop/db", "empty/mail", "locked/vault refuses")
+		b.AwaitCount("#graph .node", 13)
+		b.AwaitCount("#graph .edge", 8)
+		b.AwaitCount("#graph .origin", 5)
 		b.AwaitCount("#graph .plaintext", 1)
 		b.Screenshot("dashboard-faults")
 		b.Click(`#graph [data-workload="shop/db"]`)

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -45,7 +46,7 @@ func (ns *namespace) awaitMap(pattern string) {
 		output, err := outrigger(nil, "map", "-n", ns.name)
 		if err != nil || !want.MatchString(output) {
 			time.Sleep(time.Second) // Each try opens a port-forward to every pod.
-			return fmt.Errorf("%v: want %s in:\n%s", err, want, output)
+			return errors.Join(err, fmt.Errorf("want %s in:\n%s", want, output))
 		}
 		ns.t.Logf("$ outrigger map -n %s\n%s", ns.name, output)
 		return nil

@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -33,7 +34,7 @@ func TestReleasedSidecarsGiveTheMapAndTheDashboardWhatTheyHave(t *testing.T) {
 			`older sidecar gives \(3 pods\)`, `\[backend-ejected\]`,
 		} {
 			if err != nil || !regexp.MustCompile(want).Match(output) {
-				return fmt.Errorf("%v: want %s in:\n%s", err, want, output)
+				return errors.Join(err, fmt.Errorf("want %s in:\n%s", want, output))
 			}
 		}
 		t.Logf("%s", output)

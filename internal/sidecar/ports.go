@@ -84,7 +84,7 @@ func (s *sidecar) adminServer(scrape http.Handler) *http.Server {
 		Log: s.log, Level: s.level, Now: time.Now,
 		Version: cli.Version(), Pod: s.config.pod, Started: s.started, Process: s.process,
 		Proxy: s.proxy, Callers: &s.observer.Callers, Journal: &s.observer.journal, Taps: &s.observer.taps, AccessLog: s.observer.accessLog,
-		Traffic: s.observer.Traffic, Edges: s.observer.edges.Recent,
+		Traffic: s.observer.Traffic, Edges: s.observer.edges.Recent, Collector: s.collector.Load,
 		Blockers: s.blockers, ControlPlane: s.controlPlane, Certs: s.certs, Traces: s.observer.spans.Status,
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return resolver.LookupNetIP(ctx, "ip", host)

@@ -40,6 +40,8 @@ type sidecar struct {
 	process []api.Setting
 	probes  probe.Probes
 	dialer  *net.Dialer
+	// collector is the address that spans were last sent to, if any.
+	collector atomic.Pointer[netip.AddrPort]
 
 	log                 *zap.Logger
 	level               zap.AtomicLevel

@@ -47,5 +47,7 @@ func (s *sidecar) dialAsApplication(ctx context.Context, network, address string
 	if slices.ContainsFunc(found, func(ip netip.Addr) bool { return ip.IsLoopback() || ip.Unmap().IsUnspecified() }) {
 		return s.dialer.DialContext(ctx, network, address)
 	}
-	return s.proxy.Dial(netip.AddrPortFrom(found[0].Unmap().WithZone(""), uint16(port)))
+	collector := netip.AddrPortFrom(found[0].Unmap().WithZone(""), uint16(port))
+	s.collector.Store(&collector)
+	return s.proxy.Dial(collector)
 }

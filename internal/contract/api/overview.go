@@ -27,6 +27,8 @@ type Edge struct {
 	Address     netip.AddrPort `json:"address,omitzero"`
 	Pod         string         `json:"pod,omitempty"`
 	MTLS        bool           `json:"mtls,omitempty"`
+	// Background is set for calls that no request waits for: mirrored copies, and the sidecar's spans.
+	Background bool `json:"background,omitempty"`
 
 	// Calls ended within the last Seconds. A TCP connection is one call, and has no latency.
 	Calls   uint64             `json:"calls,omitempty"`
@@ -35,6 +37,8 @@ type Edge struct {
 	// Failed counts those of Calls that failed. Retried counts the attempts that failed here and were made again.
 	Failed  map[Cause]uint64 `json:"failed,omitempty"`
 	Retried map[Cause]uint64 `json:"retried,omitempty"`
+	// Abandoned counts those of Calls that the caller gave up before any reply. They are not among Failed.
+	Abandoned uint64 `json:"abandoned,omitempty"`
 	// LastFailure may be some minutes older than the counts, so that it still explains an ejection.
 	LastFailure *CauseDetail `json:"lastFailure,omitempty"`
 

@@ -58,6 +58,8 @@ type Destination struct {
 	Handling Handling
 	// Refusal, if set, is why the kernel refuses new connections. Handling then describes only the open ones.
 	Refusal string
+	// Dialled is false for an address that the sidecar follows only because it was asked to explain it.
+	Dialled bool
 	// Config is nil until the control plane has answered.
 	Config   *mesh.Destination
 	Clusters []Cluster

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +35,7 @@ func Explain() *cobra.Command {
 			}
 			defer sidecars.close()
 			query := url.Values{"addr": args, "method": {method}, "path": {path}, "header": headers}
+			maps.DeleteFunc(query, func(_ string, values []string) bool { return slices.Equal(values, []string{""}) })
 			return sidecars.printEach(cmd.Context(), cmd.OutOrStdout(), t.output.between(), func(ctx context.Context, sidecar *client, out io.Writer) error {
 				answer, raw, err := get[api.Explanation](ctx, sidecar, "/explain", query)
 				if err != nil {

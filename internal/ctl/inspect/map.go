@@ -190,6 +190,12 @@ func edgeNotes(e meshmap.Edge) string {
 			notes = append(notes, string(f.Cause))
 		}
 	}
+	if e.AbandonedShare > 0 {
+		notes = append(notes, figure.Percent(e.AbandonedShare)+" abandoned")
+	}
+	if e.Background {
+		notes = append(notes, "in the background")
+	}
 	if e.RetriedShare > 0 {
 		notes = append(notes, figure.Percent(e.RetriedShare)+" retried")
 	}

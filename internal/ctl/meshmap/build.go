@@ -41,6 +41,7 @@ func (s *survey) edges() []Edge {
 		e := Edge{From: ends[0], To: ends[1], Figures: sum(flows).figures()}
 		e.Destinations = distinct(flows, func(f *flow) string { return f.destination })
 		e.SetAside = distinct(where(flows, isSetAside), backend)
+		e.Background = !slices.ContainsFunc(flows, isAwaited)
 		for _, f := range flows {
 			e.MTLS = e.MTLS.and(f.mtls)
 			if f.down != nil {
@@ -51,7 +52,8 @@ func (s *survey) edges() []Edge {
 	}
 	slices.SortFunc(edges, func(a, b Edge) int {
 		return cmp.Or(
-			cmp.Compare(b.lostShare(), a.lostShare()), cmp.Compare(len(b.SetAside), len(a.SetAside)), cmp.Compare(b.RetriedShare, a.RetriedShare),
+			cmp.Compare(b.lostShare(), a.lostShare()), cmp.Compare(b.AbandonedShare, a.AbandonedShare),
+			cmp.Compare(len(b.SetAside), len(a.SetAside)), cmp.Compare(b.RetriedShare, a.RetriedShare),
 			cmp.Compare(b.P99Seconds, a.P99Seconds), cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To))
 	})
 	return edges
@@ -63,6 +65,8 @@ func (e Edge) lostShare() float64 {
 	}
 	return e.FailedShare
 }
+
+func isAwaited(f *flow) bool { return !f.background }
 
 func isSetAside(f *flow) bool { return f.setAside != "" }
 

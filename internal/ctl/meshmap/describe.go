@@ -21,7 +21,7 @@ func (s *survey) describe(t *trouble) Origin {
 		case nodeTrait:
 			o.Node = t.suspect.value
 		}
-	} else if pods := s.byWorkload[t.workload]; len(pods) == 1 && t.problem == Failing {
+	} else if pods := s.byWorkload[t.workload]; len(pods) == 1 && (t.problem == Failing || t.problem == Hanging) {
 		o.Pods = []string{pods[0].Name}
 	}
 	switch t.problem {
@@ -31,8 +31,16 @@ func (s *survey) describe(t *trouble) Origin {
 		describeNoEndpoints(t, &o)
 	case Refusing:
 		s.describeRefusing(t, &o)
+	case Hanging:
+		describeHanging(t, &o)
 	case Slow:
 		describeSlow(t, &o)
+	}
+	if t.unproven {
+		o.addEvidence("This may only follow from %s being down.", t.cause.workload)
+	}
+	if t.background {
+		o.addEvidence("No request waits for these calls: they are mirrored copies, or spans.")
 	}
 	if path := t.path(); o.Severity == api.Error && len(path) > 1 {
 		o.Path = path
@@ -136,6 +144,20 @@ func (s *survey) describeRefusing(t *trouble, o *Origin) {
 			o.Next = "outrigger status " + f.backend
 			return
 		}
+	}
+}
+
+func describeHanging(t *trouble, o *Origin) {
+	subject, seen := "workload "+t.workload, t.seen
+	if t.suspect != nil {
+		subject, seen = t.suspect.String(), total(t.suspect.pods)
+	} else if len(o.Pods) == 1 {
+		subject = "pod " + o.Pods[0]
+	}
+	o.Summary = fmt.Sprintf("%s does not answer %s of the calls to it before the caller gives up", subject, figure.Percent(seen.faultShare(Hanging)))
+	o.addEvidence("Its calls end after p50 %s, p99 %s.", figure.Latency(seen.figures().P50Seconds), figure.Latency(seen.figures().P99Seconds))
+	if callers := distinct(t.flows, callingPod); len(callers) > 0 {
+		o.Next = "outrigger tap " + callers[0] + " --direction outbound"
 	}
 }
 

@@ -26,6 +26,7 @@ type flow struct {
 	backend string
 	tally
 	mtls       MTLS
+	background bool
 	setAside   string
 	last, down *api.CauseDetail
 }
@@ -101,7 +102,7 @@ func (s *survey) addEdges(r *Report) {
 	for _, e := range r.Answer.Edges {
 		f := &flow{
 			from: r.Workload, to: s.workloadOf(e.Pod), caller: r, destination: e.Destination,
-			tally: tallyOfEdge(e), setAside: e.SetAside, last: e.LastFailure, down: e.Down,
+			tally: tallyOfEdge(e), setAside: e.SetAside, last: e.LastFailure, down: e.Down, background: e.Background,
 		}
 		if e.Calls > 0 && len(e.Failed) == 0 {
 			f.down = nil // A route may answer without a backend, as a redirect does.
@@ -135,13 +136,47 @@ func (s *survey) addOlderTraffic(r *Report) {
 			shares[""], total = 1, 1
 		}
 		last := latestFailure(t)
+		blame := shares
+		if len(shares) > 1 && t.Recent.FailedShare > 0 {
+			blame = s.failuresAmong(shares)
+		}
+		if len(blame) == 0 {
+			// Nothing says which workload failed, so the Service stands for them all.
+			service, all := nameAfter(t.Destination), MTLS("")
+			for _, each := range mtls {
+				all = all.and(each)
+			}
+			shares, mtls = map[string]float64{service: total}, map[string]MTLS{service: all}
+			blame = shares
+		}
+		whole, allBlame := tallyOfRecent(t.Recent, last.Cause), 0.0
+		for _, part := range blame {
+			allBlame += part
+		}
 		for to, share := range shares {
-			s.flows = append(s.flows, &flow{
-				from: r.Workload, to: to, caller: r, destination: t.Destination,
-				tally: tallyOfRecent(t.Recent, share/total, last.Cause), mtls: mtls[to], last: &last,
-			})
+			f := &flow{from: r.Workload, to: to, caller: r, destination: t.Destination, mtls: mtls[to], last: &last}
+			f.calls, f.roughP50, f.roughP99 = whole.calls.times(share/total), t.Recent.P50Seconds, t.Recent.P99Seconds
+			for cause, failed := range whole.failed {
+				f.failed.add(cause, failed.times(blame[to]/allBlame))
+			}
+			// Shares of the draws are only an estimate of the calls.
+			if failed := f.failed.sum(); failed.perSecond > f.calls.perSecond {
+				f.calls = failed
+			}
+			s.flows = append(s.flows, f)
 		}
 	}
+}
+
+// failuresAmong weighs workloads' shares of some calls by how often their own sidecars see calls fail. It leaves out those that see none.
+func (s *survey) failuresAmong(shares map[string]float64) map[string]float64 {
+	weights := map[string]float64{}
+	for workload, share := range shares {
+		if failed := total(s.ownMembers(workload)).figures().FailedShare; failed > 0 {
+			weights[workload] = share * failed
+		}
+	}
+	return weights
 }
 
 func (a *olderAnswer) drawnBackends(destination string) (drawn []api.Backend) {
@@ -173,7 +208,7 @@ func (s *survey) addCallers(r *Report) {
 			last = api.CauseDetail{Cause: unknownCause} // It may have been another caller that was refused.
 		}
 		admitted.FailedShare -= admitted.RefusedShare
-		t := tallyOfRecent(admitted, 1, last.Cause)
+		t := tallyOfRecent(admitted, last.Cause)
 		if c.Recent.RefusedShare > 0 {
 			last = latestRefusal(c)
 			t.failed.add(last.Cause, t.calls.times(c.Recent.RefusedShare))
@@ -231,7 +266,7 @@ func (r *Report) inbound() *tally {
 		return &total
 	}
 	for _, t := range r.Answer.Inbound {
-		port := tallyOfRecent(t.Recent, 1, latestFailure(t).Cause)
+		port := tallyOfRecent(t.Recent, latestFailure(t).Cause)
 		total.merge(&port)
 	}
 	return &total

@@ -39,8 +39,10 @@ type Figures struct {
 	Failures    []CauseShare `json:"failures,omitempty"`
 	// RetriedShare is the part of all attempts that failed and were made again.
 	RetriedShare float64 `json:"retriedShare,omitempty"`
-	P50Seconds   float64 `json:"p50Seconds"`
-	P99Seconds   float64 `json:"p99Seconds"`
+	// AbandonedShare is the part of all calls that the caller gave up before any reply.
+	AbandonedShare float64 `json:"abandonedShare,omitempty"`
+	P50Seconds     float64 `json:"p50Seconds"`
+	P99Seconds     float64 `json:"p99Seconds"`
 	// Rough is set if an older sidecar took part. Its percentiles cannot be merged, so the highest is given.
 	Rough bool `json:"rough,omitempty"`
 	// Open counts the requests and TCP connections that have not ended.
@@ -73,6 +75,8 @@ type Edge struct {
 	MTLS MTLS `json:"mtls,omitempty"`
 	// Down is why no call can be made. Connections that are refused for it are in no figure.
 	Down api.Cause `json:"down,omitempty"`
+	// Background is set if no request waits for these calls: they are mirrored copies, or spans.
+	Background bool `json:"background,omitempty"`
 	// SetAside names the backends that a caller avoids for failing.
 	SetAside []string `json:"setAside,omitempty"`
 }
@@ -117,6 +121,7 @@ const (
 	Failing     Problem = "failing"
 	NoEndpoints Problem = "no-endpoints"
 	Refusing    Problem = "refusing"
+	Hanging     Problem = "hanging"
 	Slow        Problem = "slow"
 )
 

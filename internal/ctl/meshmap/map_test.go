@@ -52,6 +52,14 @@ func (s shop) down(from, destination string, why api.CauseDetail) {
 	s.pod(from).Answer.Edges = append(s.pod(from).Answer.Edges, api.Edge{Destination: destination, Down: &why})
 }
 
+// olderCaller sends a tenth of its calls to a canary, and a tenth of them fail.
+func (s shop) olderCaller() {
+	traffic := api.Traffic{Direction: "outbound", Destination: "shop/api:80", Recent: api.Recent{PerSecond: 100, FailedShare: 0.1, ApplicationShare: 0.1}}
+	backends := []api.Backend{{Pod: s.pod("stable-0").Name, Share: 0.9}, {Pod: s.pod("canary-0").Name, Share: 0.1}}
+	s.pod("web-0").Answer = OlderAnswer(api.Status{Traffic: []api.Traffic{traffic}},
+		api.Endpoints{Destinations: []api.Destination{{Summary: api.Summary{Name: "shop/api:80"}, Clusters: []api.Cluster{{Backends: backends}}}}})
+}
+
 func taking(calls uint64, each time.Duration) *latency.Histogram {
 	var h latency.Histogram
 	for range calls {
@@ -169,7 +177,36 @@ func TestOrigins(t *testing.T) {
 		"connections to an empty Service are in no count": {func(s shop) {
 			s.calls("web-0", "api-0", 100, 100, "HTTP 502")
 			s.down("api-0", "shop/db:5432", api.CauseDetail{Cause: "no-endpoints"})
-		}, []string{"error: Service shop/db:5432 has no endpoints shop/web>shop/api>shop/db"}},
+		}, []string{
+			"error: Service shop/db:5432 has no endpoints shop/web>shop/api>shop/db",
+			"error: pod shop/api-0 fails 100% of the calls to it with HTTP 502 shop/web>shop/api",
+		}},
+		"a collector that is down explains nothing": {func(s shop) {
+			s.calls("web-0", "api-0", 100, 100, "HTTP 500")
+			s.pod("api-0").Answer.Edges = []api.Edge{{Destination: "ops/otel:4318", Background: true, Down: &api.CauseDetail{Cause: "no-endpoints"}}}
+		}, []string{"error: pod shop/api-0 fails 100% of the calls to it with HTTP 500 shop/web>shop/api", "warning: Service ops/otel:4318 has no endpoints"}},
+		"a shadow that fails its copies explains nothing": {func(s shop) {
+			s.calls("web-0", "api-0", 100, 10, "HTTP 500")
+			s.calls("api-0", "shadow-0", 100, 100, "HTTP 500").Background = true
+		}, []string{
+			"error: pod shop/api-0 fails 10% of the calls to it with HTTP 500 shop/web>shop/api",
+			"warning: pod shop/shadow-0 fails 100% of the calls to it with HTTP 500",
+		}},
+		"a pod that hangs until its caller gives up": {func(s shop) {
+			s.calls("web-0", "api-0", 220, 20, "HTTP 504")
+			s.soundCalls("api-0", "db-0", "db-1")
+			s.calls("api-0", "db-2", 20, 0, "").Abandoned = 20
+		}, []string{"error: pod shop/db-2 does not answer 100% of the calls to it before the caller gives up shop/web>shop/api>shop/db"}},
+		"a few calls are given up": {func(s shop) { s.calls("web-0", "api-0", 100, 0, "").Abandoned = 10 }, nil},
+		"failures that are passed on to a caller beyond the map": {func(s shop) {
+			s.pod("api-0").Answer.Callers = []api.Caller{{Identity: "x", Account: "edge/ingress", Recent: api.Recent{PerSecond: 3, FailedShare: 0.5, ApplicationShare: 0.5}}}
+			s.calls("api-0", "db-0", 90, 45, "HTTP 500")
+		}, []string{"error: pod shop/db-0 fails 50% of the calls to it with HTTP 500 edge/ingress>shop/api>shop/db"}},
+		"an older caller of a failing canary": {func(s shop) {
+			s.olderCaller()
+			s.pod("canary-0").Answer.Inbound = []api.Traffic{{Recent: api.Recent{PerSecond: 10, FailedShare: 1, ApplicationShare: 1}}}
+		}, []string{"error: pod shop/canary-0 fails 100% of the calls to it with server-error shop/web>shop/canary"}},
+		"an older caller of backends that say nothing": {shop.olderCaller, []string{"error: workload shop/api fails 10% of the calls to it with server-error shop/web>shop/api"}},
 		"a Service that only redirects needs no endpoints": {func(s shop) {
 			s.pod("web-0").Answer.Edges = []api.Edge{{Destination: "shop/old:80", Calls: 9, Seconds: 30, Down: &api.CauseDetail{Cause: "no-endpoints"}}}
 		}, nil},

@@ -96,19 +96,19 @@ func findSuspect(members []member, promising func([]member) bool, standsOut func
 	return nil
 }
 
-// findFailing returns the members in which the failures gather, or nil.
-func findFailing(members []member) *suspect {
+// findFailing returns the members in which a problem's failures gather, or nil.
+func findFailing(p Problem, members []member) *suspect {
 	all := total(members)
-	failures := all.faults(Failing).sum().count
+	failures := all.faults(p).sum().count
 	hasMost := func(pods []member) bool {
-		own := total(pods).faults(Failing).sum().count
+		own := total(pods).faults(p).sum().count
 		return own >= fewestSamples && own >= gatheredPart*failures
 	}
 	beyondChance := func(s *suspect) bool {
 		own := total(s.pods)
 		part := own.attempts().count / all.attempts().count
-		excess := own.faults(Failing).sum().count - failures*part
-		return part < 1 && excess >= chanceDeviations*math.Sqrt(failures*part*(1-part)) && s.failsFarMore() && s.isUniform()
+		excess := own.faults(p).sum().count - failures*part
+		return part < 1 && excess >= chanceDeviations*math.Sqrt(failures*part*(1-part)) && s.failsFarMore(p) && s.isUniform(p)
 	}
 	if s := findSuspect(members, hasMost, beyondChance); s != nil {
 		return s
@@ -116,15 +116,15 @@ func findFailing(members []member) *suspect {
 	// A balancer soon avoids a pod that fails every call, so it may have only one or two to show.
 	failsAlone := func(s *suspect) bool {
 		others := total(s.others)
-		return len(others.faults(Failing)) == 0 && others.attempts().count >= fewestPeerSamples*failures
+		return len(others.faults(p)) == 0 && others.attempts().count >= fewestPeerSamples*failures
 	}
-	if s := findSuspect(members, func(pods []member) bool { return total(pods).faultShare(Failing) == 1 }, failsAlone); s != nil {
+	if s := findSuspect(members, func(pods []member) bool { return total(pods).faultShare(p) == 1 }, failsAlone); s != nil {
 		return s
 	}
 	// Several pods may fail with nothing in common. And a pod that is set aside gets too few calls to be judged by them.
-	s := split(members, func(m member) bool { return m.setAside || m.faults(Failing).sum().count >= fewestSamples })
+	s := split(members, func(m member) bool { return m.setAside || m.faults(p).sum().count >= fewestSamples })
 	others := total(s.others)
-	if len(s.pods) == 0 || others.attempts().count < fewestPeerSamples || !s.failsFarMore() {
+	if len(s.pods) == 0 || others.attempts().count < fewestPeerSamples || !s.failsFarMore(p) {
 		return nil
 	}
 	if !slices.ContainsFunc(s.pods, func(m member) bool { return m.setAside }) && !(hasMost(s.pods) && beyondChance(s)) {
@@ -137,13 +137,13 @@ func findFailing(members []member) *suspect {
 	return s
 }
 
-func (s *suspect) failsFarMore() bool {
-	return total(s.pods).faultShare(Failing) >= gatheredFactor*total(s.others).faultShare(Failing)
+func (s *suspect) failsFarMore(p Problem) bool {
+	return total(s.pods).faultShare(p) >= gatheredFactor*total(s.others).faultShare(p)
 }
 
 // isUniform reports whether most of the pods have failures. Otherwise their trait is not to blame.
-func (s *suspect) isUniform() bool {
-	failing := where(s.pods, func(m member) bool { return m.setAside || len(m.faults(Failing)) > 0 })
+func (s *suspect) isUniform(p Problem) bool {
+	failing := where(s.pods, func(m member) bool { return m.setAside || len(m.faults(p)) > 0 })
 	return 2*len(failing) > len(s.pods)
 }
 

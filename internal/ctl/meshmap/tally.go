@@ -72,6 +72,8 @@ func (c byCause) ranked() []api.Cause {
 const (
 	// serverError is an application's failure whose status the sidecar did not report.
 	serverError api.Cause = api.ServerError
+	// abandoned is kept among the failures, though only the search for origins takes it for one.
+	abandoned api.Cause = "abandoned"
 	// unknownCause is a sidecar's failure whose reason it did not report.
 	unknownCause api.Cause = "a sidecar's error"
 )
@@ -86,7 +88,7 @@ func isApplications(cause api.Cause) bool {
 
 // mayBePassedOn reports whether a failure may be the echo of one in a call that the backend made in turn.
 func mayBePassedOn(cause api.Cause) bool {
-	return isApplications(cause) || is(cause, failure.Timeout, failure.BackendReset)
+	return isApplications(cause) || cause == abandoned || is(cause, failure.Timeout, failure.BackendReset)
 }
 
 func problemOf(cause api.Cause) Problem {
@@ -95,6 +97,8 @@ func problemOf(cause api.Cause) Problem {
 		return Refusing
 	case is(cause, failure.NoEndpoints):
 		return NoEndpoints
+	case cause == abandoned:
+		return Hanging
 	}
 	return Failing
 }
@@ -132,12 +136,13 @@ func (t *tally) faults(p Problem) byCause {
 func (t *tally) faultShare(p Problem) float64 { return t.faults(p).sum().shareOf(t.attempts()) }
 
 func (t *tally) figures() Figures {
+	failed := t.failed.where(func(cause api.Cause) bool { return cause != abandoned })
 	f := Figures{
-		PerSecond: t.calls.perSecond, FailedShare: t.failed.sum().shareOf(t.calls), RetriedShare: t.retried.sum().shareOf(t.attempts()),
+		PerSecond: t.calls.perSecond, FailedShare: failed.sum().shareOf(t.calls), RetriedShare: t.retried.sum().shareOf(t.attempts()),
 		P50Seconds: max(t.latency.Quantile(0.5).Seconds(), t.roughP50), P99Seconds: max(t.latency.Quantile(0.99).Seconds(), t.roughP99),
-		Rough: t.roughP99 > 0, Open: t.open,
+		Rough: t.roughP99 > 0, Open: t.open, AbandonedShare: t.failed[abandoned].shareOf(t.calls),
 	}
-	for _, cause := range t.failed.ranked() {
+	for _, cause := range failed.ranked() {
 		f.Failures = append(f.Failures, CauseShare{cause, t.failed[cause].shareOf(t.calls)})
 	}
 	return f
@@ -151,6 +156,7 @@ func tallyOfEdge(e api.Edge) tally {
 	for cause, count := range e.Retried {
 		t.retried.add(cause, over(count, e.Seconds))
 	}
+	t.failed.add(abandoned, over(e.Abandoned, e.Seconds))
 	t.latency.Merge(e.Latency)
 	return t
 }
@@ -158,12 +164,12 @@ func tallyOfEdge(e api.Edge) tally {
 // olderSeconds is the time that an older sidecar's recent figures cover.
 const olderSeconds = 10
 
-// tallyOfRecent takes a part of figures that do not say why the sidecar failed calls. own is the likely cause.
-func tallyOfRecent(r api.Recent, part float64, own api.Cause) tally {
-	t := tally{calls: amount{r.PerSecond * cmp.Or(r.Seconds, olderSeconds), r.PerSecond}.times(part)}
+// tallyOfRecent takes figures that do not say why the sidecar failed calls. own is the likely cause.
+func tallyOfRecent(r api.Recent, own api.Cause) tally {
+	t := tally{calls: amount{r.PerSecond * cmp.Or(r.Seconds, olderSeconds), r.PerSecond}}
 	t.failed.add(serverError, t.calls.times(r.ApplicationShare))
 	t.failed.add(own, t.calls.times(r.FailedShare-r.ApplicationShare))
-	if r.Latency != nil && part == 1 {
+	if r.Latency != nil {
 		t.latency.Merge(r.Latency)
 	} else {
 		t.roughP50, t.roughP99 = r.P50Seconds, r.P99Seconds

@@ -13,6 +13,8 @@ const (
 	noticeableShare = 0.01
 	// hiddenShare is the same for failures that retries hide, or that the other pods' calls dilute.
 	hiddenShare = 0.05
+	// hangingShare is the part of the calls that callers must give up for that alone to be an origin.
+	hangingShare = 0.5
 	// explainingPart is how much of a workload's failures those of its own calls must amount to, to be taken for their cause.
 	explainingPart = 0.5
 )
@@ -26,24 +28,28 @@ type trouble struct {
 	seen  *tally
 	// visible is set if callers' applications notice.
 	visible bool
+	// background is set if no request waits for the calls. It is then neither visible nor a cause.
+	background bool
 	// suspect is the backends in which it gathers or, if inCallers is set, the calling pods. It may be nil.
 	suspect   *suspect
 	inCallers bool
 	// cause is the trouble further down that probably brings this one about, and effects the reverse.
 	cause   *trouble
 	effects []*trouble
+	// unproven is set if no count links it to its cause, so that it may be an origin of its own.
+	unproven bool
 }
 
 // origins returns the troubles that no other explains.
 func (s *survey) origins() []Origin {
 	troubles := s.troubles()
 	for _, t := range troubles {
-		t.cause = t.findCause(troubles)
+		t.cause, t.unproven = t.findCause(troubles)
 		if t.cause != nil {
 			t.cause.effects = append(t.cause.effects, t)
 		}
 	}
-	roots := where(troubles, func(t *trouble) bool { return t.cause == nil })
+	roots := where(troubles, func(t *trouble) bool { return t.isOrigin() })
 	depths := s.depths()
 	slices.SortStableFunc(roots, func(a, b *trouble) int {
 		return cmp.Or(worstFirst(a.severity(), b.severity()), cmp.Compare(b.harm(), a.harm()), cmp.Compare(depths[b.workload], depths[a.workload]))
@@ -75,13 +81,40 @@ func (s *survey) troubles() (all []*trouble) {
 	names := slices.Concat(slices.Collect(maps.Keys(into)), slices.Collect(maps.Keys(s.byWorkload)))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		failing := s.failing(name, into[name])
-		if failing == nil {
-			failing = s.slow(name, into[name])
+		flows := where(into[name], isAwaited)
+		background := len(flows) == 0 && len(into[name]) > 0
+		if background {
+			flows = into[name]
 		}
-		all = append(all, failing, onEdges(NoEndpoints, name, into[name]), onEdges(Refusing, name, into[name]))
+		found := []*trouble{s.failing(name, flows), s.hanging(name, flows), onEdges(NoEndpoints, name, flows), onEdges(Refusing, name, flows)}
+		if found[0] == nil {
+			found = append(found, s.slow(name, flows))
+		}
+		for _, t := range found {
+			if t != nil {
+				t.background, t.visible = background, t.visible && !background
+				all = append(all, t)
+			}
+		}
 	}
-	return where(all, func(t *trouble) bool { return t != nil })
+	return all
+}
+
+func (t *trouble) isOrigin() bool {
+	// Callers give up a few calls for reasons of their own.
+	if t.problem == Hanging && len(t.effects) == 0 && t.seen.faultShare(Hanging) < hangingShare {
+		return false
+	}
+	return t.cause == nil || t.unproven
+}
+
+// hanging returns the trouble of callers that give up. Whether that does harm shows only in its effects.
+func (s *survey) hanging(workload string, flows []*flow) *trouble {
+	t := onEdges(Hanging, workload, flows)
+	if t != nil {
+		t.visible, t.suspect = false, findFailing(Hanging, s.members(flows, backend))
+	}
+	return t
 }
 
 func (p Problem) isDown(f *flow) bool { return f.down != nil && p.covers(f.down.Cause) }
@@ -106,9 +139,9 @@ func onEdges(p Problem, workload string, flows []*flow) *trouble {
 func (s *survey) failing(workload string, flows []*flow) *trouble {
 	own := s.ownMembers(workload)
 	// Older callers do not say which backend failed, and some callers are not on the map. The backends themselves know.
-	suspect := findFailing(s.members(flows, backend))
+	suspect := findFailing(Failing, s.members(flows, backend))
 	if suspect == nil {
-		suspect = findFailing(own)
+		suspect = findFailing(Failing, own)
 	}
 	t := onEdges(Failing, workload, flows)
 	if t == nil {
@@ -124,7 +157,7 @@ func (s *survey) failing(workload string, flows []*flow) *trouble {
 	}
 	t.suspect = suspect
 	if suspect == nil {
-		t.suspect = findFailing(s.members(t.flows, callingPod))
+		t.suspect = findFailing(Failing, s.members(t.flows, callingPod))
 		t.inCallers = t.suspect != nil
 	}
 	return t
@@ -139,16 +172,16 @@ func (s *survey) slow(workload string, flows []*flow) *trouble {
 }
 
 // findCause returns the trouble, in the calls that t's workload makes, that is large enough to explain t.
-func (t *trouble) findCause(all []*trouble) (best *trouble) {
-	faults := t.seen.faults(Failing)
+func (t *trouble) findCause(all []*trouble) (best *trouble, unproven bool) {
+	faults := t.seen.faults(t.problem)
 	passedOn := faults.where(mayBePassedOn).sum().perSecond
-	if t.problem != Failing || t.inCallers || passedOn == 0 || passedOn < explainingPart*faults.sum().perSecond {
-		return nil
+	if t.inCallers || passedOn == 0 || passedOn < explainingPart*faults.sum().perSecond {
+		return nil, false
 	}
 	var down *trouble
 	most := explainingPart * passedOn
 	for _, other := range all {
-		if other.problem == Slow || other.leadsTo(t) {
+		if other.problem == Slow || other.background || other.leadsTo(t) {
 			continue
 		}
 		flows := where(other.flows, func(f *flow) bool { return f.from == t.workload })
@@ -163,7 +196,7 @@ func (t *trouble) findCause(all []*trouble) (best *trouble) {
 			down = other
 		}
 	}
-	return cmp.Or(best, down)
+	return cmp.Or(best, down), best == nil && down != nil
 }
 
 // ownFlows returns the flows that the suspect's pods made, unless the other pods have the problem as much.

@@ -17,10 +17,13 @@ type destination struct {
 	// The timer is set for the first of them.
 	waiting []*conn
 	timer   loop.Timer
+	// dialled is false while the address has only been explained.
+	dialled bool
 }
 
 // admit starts to serve a connection, or makes it wait.
 func (d *destination) admit(c *conn) {
+	d.dialled = true
 	if handling, _ := d.Handling(c.Accepted); handling != report.Waiting {
 		c.start(handling)
 		return

@@ -19,6 +19,9 @@ func (d *destination) OnUnreachable(tellClient func()) { d.server.gate.Failed(d.
 func (s *Server) stateOf(d *route.Destination) report.Destination {
 	state := d.State(s.completeState)
 	state.Refusal = s.gate.Refusal(d.Address)
+	if own := s.destinations[d.Address]; own != nil {
+		state.Dialled = own.dialled
+	}
 	return state
 }
 
@@ -37,5 +40,6 @@ func (s *gateDestinations) Target(address netip.AddrPort) (transparency.Target, 
 }
 
 func (s *gateDestinations) Keep(address netip.AddrPort) {
-	(*Server)(s).watch(address).IdleSince = s.loop.Now()
+	d := (*Server)(s).watch(address)
+	d.IdleSince, d.dialled = s.loop.Now(), true
 }

@@ -18,15 +18,31 @@ func (s *server) overview(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	state, err := s.state(ctx)
 	status := s.diagnose(state, err)
-	destinations := make([]api.Destination, len(state.Destinations))
-	for i, d := range state.Destinations {
-		destinations[i] = viewDestination(d)
-	}
 	reply(w, http.StatusOK, api.Overview{
 		Version: status.Version, Now: status.Now, Pod: status.Pod,
-		Edges:    api.WithState(s.Edges(status.Now), destinations),
+		Edges:    s.viewEdges(state, status.Now),
 		Inbound:  slices.DeleteFunc(status.Traffic, func(t api.Traffic) bool { return t.Direction != string(report.Inbound) }),
 		Callers:  status.Callers.Callers,
 		Findings: status.Findings,
 	})
+}
+
+func (s *server) viewEdges(state report.State, now time.Time) []api.Edge {
+	var dialled []api.Destination
+	collector, collectorName := s.Collector(), ""
+	for _, d := range state.Destinations {
+		if d.Dialled {
+			dialled = append(dialled, viewDestination(d))
+		}
+		if collector != nil && d.Address == *collector {
+			collectorName = destinationName(d)
+		}
+	}
+	edges := api.WithState(s.Edges(now), dialled)
+	for i := range edges {
+		if edges[i].Destination == collectorName {
+			edges[i].Background = true
+		}
+	}
+	return edges
 }

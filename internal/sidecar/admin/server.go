@@ -63,6 +63,8 @@ type Options struct {
 	ControlPlane func() api.ControlPlane
 	Certs        func() api.Certs
 	Traces       func() *api.Traces
+	// Collector returns the address that spans were last sent to, or nil.
+	Collector func() *netip.AddrPort
 	// Resolve looks a host name up as the application would.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 	// Routes adds handlers by ServeMux pattern.

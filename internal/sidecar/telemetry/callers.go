@@ -74,6 +74,8 @@ type caller struct {
 type callerSlot struct {
 	number uint32
 	counts [outcomeCount]uint32
+	// applicationFailed counts those of the failures that were the application's own replies.
+	applicationFailed uint32
 }
 
 func (all *Callers) record(r *report.Request) {
@@ -101,6 +103,9 @@ func (all *Callers) record(r *report.Request) {
 	now.counts[result]++
 	if result == outcomeFailure {
 		c.failed++
+		if r.Failure.Reason == failure.None {
+			now.applicationFailed++
+		}
 	}
 	if c.total != nil {
 		c.total.counts[result]++
@@ -204,10 +209,12 @@ func (all *Callers) Describe(now time.Time, view *api.Caller) {
 func (c *caller) recent(now time.Time) api.Recent {
 	var requests uint64
 	var sums [outcomeCount]float64
+	var applicationFailed float64
 	for _, s := range c.slots {
 		if s.number < uint32(oldestSlot(now)) {
 			continue
 		}
+		applicationFailed += float64(s.applicationFailed)
 		for result, n := range s.counts {
 			requests += uint64(n)
 			sums[result] += float64(n)
@@ -219,7 +226,7 @@ func (c *caller) recent(now time.Time) api.Recent {
 	seconds, n := recentSpan(now, c.first).Seconds(), float64(requests)
 	return api.Recent{
 		Requests: requests, Seconds: seconds, PerSecond: n / seconds,
-		FailedShare: (sums[outcomeFailure] + sums[outcomeRefused]) / n, RefusedShare: sums[outcomeRefused] / n,
+		FailedShare: (sums[outcomeFailure] + sums[outcomeRefused]) / n, RefusedShare: sums[outcomeRefused] / n, ApplicationShare: applicationFailed / n,
 	}
 }
 

@@ -46,7 +46,7 @@ func TestEachCallerHasItsOwnRateFailuresAndRefusals(t *testing.T) {
 	meshed, plain := api.Caller{Identity: webIdentity}, api.Caller{Address: callerAddress}
 	m.Callers.Describe(epoch.Add(20*time.Second), &meshed)
 	m.Callers.Describe(epoch.Add(20*time.Second), &plain)
-	if r := meshed.Recent; meshed.Failed != 20 || math.Abs(r.PerSecond-10) > 0.1 || r.FailedShare != 0.1 || r.RefusedShare != 0 {
+	if r := meshed.Recent; meshed.Failed != 20 || math.Abs(r.PerSecond-10) > 0.1 || r.FailedShare != 0.1 || r.ApplicationShare != 0.1 || r.RefusedShare != 0 {
 		t.Errorf("meshed: %+v", meshed)
 	}
 	if plain.Failed != 0 || plain.Recent.RefusedShare != 1 {

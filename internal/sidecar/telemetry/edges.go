@@ -41,6 +41,7 @@ type Edges struct {
 type edgeKey struct {
 	destination string
 	address     netip.AddrPort
+	mirrored    bool
 }
 
 type edge struct {
@@ -59,10 +60,11 @@ type edge struct {
 }
 
 type edgeSlot struct {
-	number   int64
-	calls    uint64
-	latency  latency.Histogram
-	failures []causeCounts
+	number    int64
+	calls     uint64
+	abandoned uint64
+	latency   latency.Histogram
+	failures  []causeCounts
 }
 
 type causeCounts struct {
@@ -106,20 +108,20 @@ func (e *Edges) Request(r *report.Request) {
 	if r.Direction != report.Outbound {
 		return
 	}
-	destination, end := r.Destination, r.Start.Add(r.Duration)
-	if r.Routing != nil && r.Routing.Backend != "" {
-		destination = r.Routing.Backend
+	to, end := edgeKey{destination: r.Destination}, r.Start.Add(r.Duration)
+	if r.Routing != nil {
+		to.destination, to.mirrored = cmp.Or(r.Routing.Backend, r.Destination), r.Routing.MirrorOf != ""
 	}
 	var last *mesh.Endpoint
 	if n := len(r.Attempts); n > 0 {
 		last = r.Attempts[n-1].Endpoint
 		for i := range n - 1 {
 			if a := &r.Attempts[i]; a.Endpoint != nil && isBackendsFault(a) {
-				e.find(destination, a.Endpoint, end).countRetry(a, end)
+				e.find(to, a.Endpoint, end).countRetry(a, end)
 			}
 		}
 	}
-	e.find(destination, last, end).countCall(r, end)
+	e.find(to, last, end).countCall(r, end)
 }
 
 // isBackendsFault reports whether an attempt that was not the last says anything against its backend.
@@ -133,9 +135,9 @@ func isBackendsFault(a *report.Attempt) bool {
 	return true
 }
 
-// find returns the edge to a backend, which may be nil.
-func (e *Edges) find(destination string, backend *mesh.Endpoint, now time.Time) *edge {
-	key, pod, mtls := edgeKey{destination: destination}, "", false
+// find returns the edge to a backend, which may be nil, of the destination that to names.
+func (e *Edges) find(to edgeKey, backend *mesh.Endpoint, now time.Time) *edge {
+	key, pod, mtls := to, "", false
 	if backend != nil {
 		key.address, pod, mtls = backend.Address, backend.Pod, backend.Identity != ""
 	}
@@ -145,15 +147,15 @@ func (e *Edges) find(destination string, backend *mesh.Endpoint, now time.Time) 
 	e.prune(now)
 	switch {
 	case backend != nil && len(e.edges) >= maxEdges:
-		return e.find(destination, nil, now)
-	case len(e.edges) >= maxEdges+maxDestinations && destination != overflowName:
-		return e.find(overflowName, nil, now)
+		return e.find(to, nil, now)
+	case len(e.edges) >= maxEdges+maxDestinations && to.destination != overflowName:
+		return e.find(edgeKey{destination: overflowName}, nil, now)
 	}
-	key.destination = strings.Clone(destination)
+	key.destination = strings.Clone(to.destination)
 	added := &edge{edgeKey: key, pod: strings.Clone(pod), mtls: mtls, began: now}
 	// A backend's rate is taken over the same time as its peers', so that the rates add up to the destination's.
 	for _, other := range e.edges {
-		if other.destination == destination {
+		if other.destination == to.destination {
 			added.began = other.began
 			break
 		}
@@ -188,6 +190,10 @@ func (e *edge) countCall(r *report.Request, end time.Time) {
 	s.calls++
 	if r.Head.Version != message.Opaque && !r.Head.Tunnel {
 		s.latency.Observe(r.Duration)
+		// This is the only trace that a backend which hangs leaves, when its callers have timeouts of their own.
+		if r.Failure.Reason == failure.ClientGone && r.Failure.Progress == failure.Sent {
+			s.abandoned++
+		}
 	}
 	if Failed(r) {
 		why := causeOf(r.Failure.Reason, r.Status, r.GRPCStatus)
@@ -213,7 +219,7 @@ func (e *edge) slotAt(t time.Time) *edgeSlot {
 	number := edgeSlotNumber(t)
 	s := &e.slots[uint64(number)%edgeSlotCount]
 	if s.number != number {
-		s.number, s.calls, s.failures = number, 0, s.failures[:0]
+		s.number, s.calls, s.abandoned, s.failures = number, 0, 0, s.failures[:0]
 		s.latency.Reset()
 		e.latestSlot = number
 	}
@@ -251,7 +257,7 @@ func (e *edge) view(now time.Time) api.Edge {
 	oldest := edgeSlotNumber(now) - (edgeSlotCount - 1)
 	span := max(min(now.Sub(time.Unix(oldest*edgeSlotSeconds, 0)), now.Sub(e.began)), time.Second)
 	view := api.Edge{
-		Destination: e.destination, Address: e.address, Pod: e.pod, MTLS: e.mtls, Seconds: span.Seconds(),
+		Destination: e.destination, Address: e.address, Pod: e.pod, MTLS: e.mtls, Background: e.mirrored, Seconds: span.Seconds(),
 		Failed: map[api.Cause]uint64{}, Retried: map[api.Cause]uint64{},
 	}
 	var merged latency.Histogram
@@ -263,6 +269,7 @@ func (e *edge) view(now time.Time) api.Edge {
 			continue
 		}
 		view.Calls += s.calls
+		view.Abandoned += s.abandoned
 		merged.Merge(&s.latency)
 		for _, counts := range s.failures {
 			if counts.failed > 0 {

@@ -75,6 +75,19 @@ func TestARoutedCallCountsForTheServiceThatItsRuleChose(t *testing.T) {
 	}
 }
 
+func TestMirroredCopiesAndAbandonedCallsAreCountedApart(t *testing.T) {
+	var edges Edges
+	for _, progress := range []failure.Progress{failure.Sent, failure.ReplyBegun} {
+		edges.Request(cartCall(0, report.Attempt{Endpoint: numberedBackend(1), Failure: failure.Failure{Reason: failure.ClientGone, Progress: progress}}))
+	}
+	mirrored := cartCall(0, report.Attempt{Endpoint: numberedBackend(2), Status: 500})
+	mirrored.Routing = &report.Routing{MirrorOf: "shop/web:80"}
+	edges.Request(mirrored)
+	if got := edges.Recent(edgesStart); got[0].Abandoned != 1 || len(got[0].Failed) > 0 || got[0].Background || !got[1].Background {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestAnEdgesLastFailureOutlastsItsCounts(t *testing.T) {
 	var edges Edges
 	edges.Request(cartCall(0, report.Attempt{Endpoint: numberedBackend(1), Status: 200}))

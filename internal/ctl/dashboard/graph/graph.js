@@ -80,7 +80,7 @@ function caption(workload, map) {
   return workload.p99Seconds ? `${rate} · p99 ${percentile(workload, workload.p99Seconds)}` : rate;
 }
 
-const tags = { failing: "origin", "no-endpoints": "origin", refusing: "refuses", slow: "slow" };
+const tags = { failing: "origin", "no-endpoints": "origin", refusing: "refuses", hanging: "hangs", slow: "slow" };
 
 function node(workload, cell, map, classes) {
   const origin = map.origins.find((o) => o.workload === workload.name);

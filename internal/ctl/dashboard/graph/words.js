@@ -14,8 +14,8 @@ export const plural = (n, noun) => `${format.count(n)} ${noun}${n === 1 ? "" : "
 
 // health is the class of an edge, a workload or a pod: "bad", "warn" or "".
 export function health(figures) {
-  if (figures.down || figures.failedShare >= noticeableShare) return "bad";
-  return figures.setAside?.length || figures.retriedShare >= noticeableShare ? "warn" : "";
+  if (figures.down || figures.failedShare >= noticeableShare) return figures.background ? "warn" : "bad";
+  return figures.setAside?.length || Math.max(figures.retriedShare ?? 0, figures.abandonedShare ?? 0) >= noticeableShare ? "warn" : "";
 }
 
 export const severityClass = (severity) => (severity === "error" ? "bad" : "warn");
@@ -28,6 +28,8 @@ export function notes(figures) {
   return [
     figures.down && `down: ${figures.down}`,
     ...failures.filter((f) => f.cause !== figures.down).map((f) => (failures.length > 1 ? `${f.cause} (${format.percent(f.share)})` : f.cause)),
+    figures.abandonedShare && `${format.percent(figures.abandonedShare)} abandoned`,
+    figures.background && "in the background",
     figures.retriedShare && `${format.percent(figures.retriedShare)} retried`,
     Array.isArray(figures.setAside) ? `${plural(figures.setAside.length, "backend")} set aside` : figures.setAside,
     !figures.perSecond && figures.open && `${figures.open} open`,
