@@ -94,6 +94,8 @@ type Request struct {
 	// GRPCStatus is -1 unless the reply had a gRPC status.
 	GRPCStatus int
 	Failure    failure.Failure
+	// ClosedBeforeReply is set if the client closed its side first, which is how an HTTP/1 client gives up. The backend may still answer.
+	ClosedBeforeReply bool
 	// DropCategory is set if Failure's reason is failure.Dropped.
 	DropCategory string
 

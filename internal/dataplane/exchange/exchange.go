@@ -86,7 +86,7 @@ type Exchange struct {
 	headOnly, requestEnded, halfClosed bool
 	replyBegun, replyEnded, tunnel     bool
 	clientCongested, clientLinked      bool
-	finished                           bool
+	closedBeforeReply, finished        bool
 }
 
 // timers are allocated apart because most exchanges need none.

@@ -99,6 +99,7 @@ func (x *Exchange) record(why failure.Failure) *report.Request {
 	record.Attempts = append(record.Attempts, x.history.attempts...)
 	record.Duration = max(x.factory.Loop.Now().Sub(x.start), x.sidecarTime)
 	record.SidecarTime, record.Trace = x.sidecarTime, x.trace
+	record.ClosedBeforeReply = x.closedBeforeReply
 	if x.sidecarTime == 0 { // it never had a connection
 		record.SidecarTime = record.Duration
 	}

@@ -49,7 +49,7 @@ func (r *requestSide) OnTrailers(fields []message.Field) {
 }
 
 func (r *requestSide) OnHalfClose() {
-	r.halfClosed = true
+	r.halfClosed, r.closedBeforeReply = true, !r.replyBegun
 	(*Exchange)(r).cancelHedge() // the client has most likely given up
 	if observer, ok := r.upstream.(HalfCloseObserver); ok {
 		observer.OnHalfClose()

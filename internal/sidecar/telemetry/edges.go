@@ -190,8 +190,7 @@ func (e *edge) countCall(r *report.Request, end time.Time) {
 	s.calls++
 	if r.Head.Version != message.Opaque && !r.Head.Tunnel {
 		s.latency.Observe(r.Duration)
-		// This is the only trace that a backend which hangs leaves, when its callers have timeouts of their own.
-		if r.Failure.Reason == failure.ClientGone && r.Failure.Progress == failure.Sent {
+		if isAbandoned(r) {
 			s.abandoned++
 		}
 	}
@@ -200,6 +199,12 @@ func (e *edge) countCall(r *report.Request, end time.Time) {
 		s.countsOf(why).failed++
 		e.rememberFailure(why, r.Failure.Detail, end)
 	}
+}
+
+// isAbandoned reports whether the caller gave up while it waited for the backend. That is the only trace which a
+// backend that hangs leaves, when its callers have timeouts of their own.
+func isAbandoned(r *report.Request) bool {
+	return r.ClosedBeforeReply && !Failed(r) || r.Failure.Reason == failure.ClientGone && r.Failure.Progress == failure.Sent
 }
 
 func (e *edge) countRetry(a *report.Attempt, end time.Time) {
