@@ -170,10 +170,10 @@ func appendNew(names []string, name string) []string {
 }
 
 func worstFirst(a, b api.Severity) int {
-	switch {
-	case a == b:
+	switch a {
+	case b:
 		return 0
-	case a == api.Error:
+	case api.Error:
 		return -1
 	}
 	return 1

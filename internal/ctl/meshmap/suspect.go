@@ -127,7 +127,8 @@ func findFailing(p Problem, members []member) *suspect {
 	if len(s.pods) == 0 || others.attempts().count < fewestPeerSamples || !s.failsFarMore(p) {
 		return nil
 	}
-	if !slices.ContainsFunc(s.pods, func(m member) bool { return m.setAside }) && !(hasMost(s.pods) && beyondChance(s)) {
+	convincing := slices.ContainsFunc(s.pods, func(m member) bool { return m.setAside }) || hasMost(s.pods) && beyondChance(s)
+	if !convincing {
 		return nil
 	}
 	sameSet := func(pods []member) bool { return len(pods) == len(s.pods) }
