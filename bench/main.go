@@ -169,44 +169,59 @@ func (b *bench) newLab(ctx context.Context) (*lab.Lab, error) {
 	return l, nil
 }
 
-// measure sets up the workload's contenders and gives them their turns.
+// roundsPerSetUp is small because two starts of one program can differ by 2%, as their memory happens to lie.
+const roundsPerSetUp = 3
+
 func (b *bench) measure(ctx context.Context, w workload) (results, error) {
-	const setUpTime = 2 * time.Minute
-	ctx, cancel := context.WithTimeout(ctx, setUpTime+time.Duration(b.rounds+2)*time.Duration(len(w.contenders))*4*b.duration)
-	defer cancel()
 	r := results{workload: w}
-	l, err := b.newLab(ctx)
-	if err != nil {
-		return r, err
-	}
-	defer l.Close()
-	var rigs []*rig
-	for i, c := range w.contenders {
-		if !slices.Contains(b.only, c.kind) {
-			continue
+	for _, c := range w.contenders {
+		if slices.Contains(b.only, c.kind) {
+			r.rows = append(r.rows, row{contender: c})
 		}
-		rig := &rig{bench: b, lab: l, workload: w, id: fmt.Sprint(c.kind, i)}
-		defer rig.close()
-		if err := rig.setUp(ctx, c); err != nil {
-			return r, fmt.Errorf("set up %s: %w", c.title, err)
-		}
-		rigs = append(rigs, rig)
-		r.rows = append(r.rows, row{contender: c})
 	}
-	for round := range b.rounds {
-		fmt.Fprintf(b.progress, "%s: round %d of %d\n", w.name, round+1, b.rounds)
-		if err := b.runRound(ctx, round, rigs, r); err != nil {
+	for first := 0; first < b.rounds; first += roundsPerSetUp {
+		if err := b.runRounds(ctx, r, first, min(first+roundsPerSetUp, b.rounds)); err != nil {
 			return r, err
 		}
 	}
+	return r, nil
+}
+
+// runRounds starts the contenders anew, and gives them their turns in the rounds from first up to end.
+func (b *bench) runRounds(ctx context.Context, r results, first, end int) error {
+	const setUpTime = 2 * time.Minute
+	w := r.workload
+	ctx, cancel := context.WithTimeout(ctx, setUpTime+time.Duration((roundsPerSetUp+2)*len(r.rows)*4)*b.duration)
+	defer cancel()
+	l, err := b.newLab(ctx)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	var rigs []*rig
+	for i, row := range r.rows {
+		c := row.contender
+		rig := &rig{bench: b, lab: l, workload: w, id: fmt.Sprint(c.kind, i)}
+		defer rig.close()
+		if err := rig.setUp(ctx, c); err != nil {
+			return fmt.Errorf("set up %s: %w", c.title, err)
+		}
+		rigs = append(rigs, rig)
+	}
+	for round := first; round < end; round++ {
+		fmt.Fprintf(b.progress, "%s: round %d of %d\n", w.name, round+1, b.rounds)
+		if err := b.runRound(ctx, round, rigs, r); err != nil {
+			return err
+		}
+	}
 	for _, rig := range rigs {
-		if b.profileDir != "" && len(rig.sidecars()) > 0 {
+		if b.profileDir != "" && end == b.rounds && len(rig.sidecars()) > 0 {
 			if err := rig.profile(ctx); err != nil {
-				return r, err
+				return err
 			}
 		}
 	}
-	return r, nil
+	return nil
 }
 
 // runRound adds a sample to each row. Each round, and each piece of one, starts with another contender.
