@@ -13,12 +13,12 @@ const (
 	// calmPercent halves the garbage that Go's default allows. The request path makes so little that
 	// collecting twice as often costs less than the memory does in every pod.
 	calmPercent = 50
-	// At many thousands of requests a second a small heap is collected several times a second, for a few percent of
+	// At many thousands of requests a second a small heap is collected every second or so, for a few percent of
 	// the sidecar's CPU. It may then hold busyGarbage, until collections have become rare again.
 	busyGarbage     = 6 << 20
 	busyPercent     = 200
-	busyCycle       = time.Second
-	calmCycle       = 15 * time.Second
+	busyCycle       = 2 * time.Second
+	calmCycle       = 20 * time.Second
 	liveHeapMeasure = "/gc/heap/live:bytes"
 )
 
