@@ -13,11 +13,16 @@ export PATH := $(TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS = -X github.com/outrigger-mesh/outrigger/internal/process/cli.version=$(VERSION)
 
+# The sidecar is optimised for a CPU profile, which means compiling all that it imports a second time. PGO=off saves that time.
+PGO ?= cmd/sidecar/cpu.pgo
+build_programs = go build -ldflags '$(2)' -o $(1) $(filter-out ./cmd/sidecar,$(wildcard ./cmd/*)) && \
+	go build -pgo=$(PGO) -ldflags '$(2)' -o $(1) ./cmd/sidecar
+
 .DEFAULT_GOAL := build
 .PHONY: build clean help
 
 build: ## Build init, sidecar, controller and outrigger into bin/
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(call build_programs,bin/,$(LDFLAGS))
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -24,7 +24,7 @@ dist: ## Write static binaries for amd64 and arm64, the packaged chart and check
 	rm -rf dist
 	set -e; for architecture in $(ARCHITECTURES); do \
 		name=outrigger-$(RELEASE)-linux-$$architecture; \
-		GOOS=linux GOARCH=$$architecture go build -ldflags '$(LDFLAGS) -s -w' -o dist/$$name/ ./cmd/...; \
+		(export GOOS=linux GOARCH=$$architecture; $(call build_programs,dist/$$name/,$(LDFLAGS) -s -w)); \
 		cp -R docs $(wildcard LICENSE README.md) dist/$$name/; \
 		tar --create --gzip --file dist/$$name.tar.gz --directory dist --owner 0 --group 0 --sort name --remove-files $$name; \
 	done
