@@ -15,9 +15,11 @@ const (
 	calmPercent = 50
 	// At many thousands of requests a second a small heap is collected every second or so, for a few percent of
 	// the sidecar's CPU. It may then hold busyGarbage, until collections have become rare again.
-	busyGarbage     = 6 << 20
-	busyPercent     = 200
-	busyCycle       = 2 * time.Second
+	busyGarbage = 6 << 20
+	busyPercent = 200
+	busyCycle   = 2 * time.Second
+	// busyAfter is longer than the burst of collections that starting up or a large update makes.
+	busyAfter       = 3 * time.Second
 	calmCycle       = 20 * time.Second
 	liveHeapMeasure = "/gc/heap/live:bytes"
 )
@@ -25,24 +27,20 @@ const (
 // collectorPace chooses GOGC after each collection.
 type collectorPace struct {
 	lastCycle time.Time
-	// quickCycles counts those in a row that came within busyCycle. Starting up makes a few.
-	quickCycles int
-	busy        bool
+	// quickSince is the last collection that did not come within busyCycle of the one before.
+	quickSince time.Time
+	busy       bool
 	// percent is the value in force.
 	percent int
 }
 
-const quickCyclesWhenBusy = 4
-
 func (p *collectorPace) next(now time.Time, liveHeap uint64) (percent int) {
 	cycle := now.Sub(p.lastCycle)
 	p.lastCycle = now
-	if cycle < busyCycle {
-		p.quickCycles++
-	} else {
-		p.quickCycles = 0
+	if cycle >= busyCycle {
+		p.quickSince = now
 	}
-	p.busy = p.quickCycles >= quickCyclesWhenBusy || p.busy && cycle < calmCycle
+	p.busy = now.Sub(p.quickSince) > busyAfter || p.busy && cycle < calmCycle
 	if !p.busy {
 		return calmPercent
 	}

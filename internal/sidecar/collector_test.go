@@ -15,9 +15,9 @@ func TestOnlyASmallHeapThatIsCollectedOftenGetsMoreRoom(t *testing.T) {
 		liveMiB uint64
 		want    int
 	}{
-		{"starting", 4, 10 * time.Millisecond, 1, 50},
+		{"starting", 20, 10 * time.Millisecond, 1, 50},
 		{"ordinary load", 10, 5 * time.Second, 2, 50},
-		{"heavy load", 4, 300 * time.Millisecond, 2, 200},
+		{"heavy load", 11, 300 * time.Millisecond, 2, 200},
 		{"the same load, with more room", 10, 4 * time.Second, 2, 200},
 		{"a larger heap", 1, 2 * time.Second, 6, 100},
 		{"a heap near its limit", 10, 100 * time.Millisecond, 80, 50},
