@@ -78,8 +78,8 @@ func workloadNames() (names []string) {
 
 // isolate checks the flags, and runs the program again on the load's processor.
 func (b *bench) isolate(ctx context.Context) error {
-	if b.rounds < 1 || b.duration < time.Second || b.duration%time.Second != 0 {
-		return errors.New("--rounds must be at least 1, and --duration a whole number of seconds")
+	if b.rounds < 0 || b.rounds == 0 && b.profileDir == "" || b.duration < time.Second || b.duration%time.Second != 0 {
+		return errors.New("--rounds must be at least 1, or 0 with --profile, and --duration a whole number of seconds")
 	}
 	if err := errors.Join(allKnown(b.selected, workloadNames()), allKnown(b.only, contenderKinds)); err != nil {
 		return err
@@ -145,8 +145,10 @@ func (b *bench) run(ctx context.Context) (err error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
-		r.print(b.out)
-		all = append(all, r)
+		if b.rounds > 0 {
+			r.print(b.out)
+			all = append(all, r)
+		}
 	}
 	if slices.Contains(b.selected, memoryWorkload) {
 		if err := b.measureMemory(ctx); err != nil {
@@ -179,7 +181,7 @@ func (b *bench) measure(ctx context.Context, w workload) (results, error) {
 			r.rows = append(r.rows, row{contender: c})
 		}
 	}
-	for first := 0; first < b.rounds; first += roundsPerSetUp {
+	for first := 0; first == 0 || first < b.rounds; first += roundsPerSetUp {
 		if err := b.runRounds(ctx, r, first, min(first+roundsPerSetUp, b.rounds)); err != nil {
 			return r, err
 		}

@@ -8,5 +8,5 @@ bench: build ## Measure beside the last release, HAProxy and nginx (ARGS='--help
 
 pgo: ## Renew the CPU profile for which the sidecar is optimised; do so when the request path has changed much
 	rm -rf bin/profiles
-	$(MAKE) bench PGO=off ARGS='--workloads http1,http2,grpc,connect,callers-connect --contenders outrigger --rounds 1 --duration 5s --profile $(CURDIR)/bin/profiles'
+	$(MAKE) bench ARGS='--workloads http1,http2,connect --contenders outrigger --rounds 0 --duration 30s --profile $(CURDIR)/bin/profiles'
 	go tool pprof -proto -output cmd/sidecar/cpu.pgo bin/profiles/*.prof
