@@ -67,7 +67,7 @@ func TestAStreamOfShortConnectionsIsSteady(t *testing.T) {
 }
 
 func startRedis(t *testing.T, pod *harness.Pod) {
-	server, err := pod.Netns.Start(lab.Command{Args: []string{"redis-server", "--save", "", "--protected-mode", "no"}})
+	server, err := pod.Start(lab.Command{Args: []string{"redis-server", "--save", "", "--protected-mode", "no"}})
 	harness.Must(t, err)
 	harness.Must(t, server.Await(harness.Context(t), func() error {
 		_, err := pod.Run(t.Context(), lab.Command{Args: []string{"redis-cli", "ping"}})
