@@ -152,6 +152,8 @@ func TestAnyDestinationRefusesFromTheSecondAttemptUntilItIsBack(t *testing.T) {
 		harness.PodSpec{Name: "plain", Unmeshed: true}, harness.PodSpec{Name: "host", Stack: harness.DualStack, Outside: true},
 		harness.PodSpec{Name: "far", Namespace: "other"})
 	caller, meshed, plain, host, far := pods[0], pods[1], pods[2], pods[3], pods[4]
+	// Conntrack remembers a first attempt that was reset, and would pass a later one that drew the same source port.
+	harness.Must(t, caller.Sysctl("netfilter/nf_conntrack_tcp_timeout_close", "0"))
 	deaf := l.Service(harness.ServiceSpec{Name: "deaf", Ports: harness.Ports("tcp", 7000, 7000)}, meshed)
 	empty := l.Service(harness.ServiceSpec{Name: "empty", Namespace: "other", Ports: harness.Ports("tcp", 7000, 7000)})
 	servers := map[string]*harness.Pod{
