@@ -47,7 +47,7 @@ func OpaqueHead() *message.Head {
 	return &message.Head{Version: message.Opaque, Length: message.UnknownLength}
 }
 
-// Exchange is one request in progress. It is recycled at the end of the turn in which it finishes,
+// Exchange is one request in progress. It is recycled as soon as the handler in which it finishes has returned,
 // so nothing may refer to it after Upstream.Done and Client.Record.
 type Exchange struct {
 	factory        *Factory

@@ -1,7 +1,7 @@
 // Package prefetch asks the processor to load an object into its cache before it is needed.
 //
 // The kernel's work between two events of one connection pushes that connection's objects out of the cache.
-// Loading them one field at a time, each after the last, costs more than all else that a small request does
+// Loading them one field at a time, each after the last, is a large part of what a small request costs
 // outside the kernel. A prefetch is only a hint: it never faults, and changes nothing but speed.
 package prefetch
 
